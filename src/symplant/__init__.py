@@ -1,0 +1,1 @@
+"""Readable equations of a machine's dynamics, learnt from its logs."""
