@@ -1,0 +1,231 @@
+"""`Log`: the checked samples of a machine, and the ways to get one."""
+
+import copy
+import math
+from collections.abc import Mapping
+from dataclasses import replace
+from itertools import pairwise
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+from symplant.base.arrays import Floats, Ints
+from symplant.base.errors import SymplantError, suggest, warn
+from symplant.base.files import PathLike
+from symplant.logs import angles as angle_tools
+from symplant.logs import clock, memory
+from symplant.logs.formats import open_tables
+from symplant.logs.gather import Gathered, Provenance
+from symplant.logs.roles import PERIOD_OF_UNIT, Names, Roles, checked_step
+from symplant.logs.table import Column
+
+
+class Log:
+    """Samples of states and inputs, one a row, in segments within which each row follows the one before.
+
+    `data` is a path, a data frame, a dict of columns, an array whose columns are the states and then the
+    inputs, or a list of those. `states`, `inputs`, `time` and `trajectory` hold names or the values themselves.
+    A missing value is NaN. Segment `k` is the rows from `bounds[k]` up to `bounds[k + 1]`.
+    """
+
+    roles: Roles
+    states: Floats
+    inputs: Floats
+    bounds: Ints
+    times: Floats | None
+    dt: float | None
+    periods: dict[str, float]
+    _provenance: Provenance | None = None
+    # After resampling, the row of the source at or before each row.
+    _source_rows: Ints | None = None
+
+    def __init__(
+        self,
+        data: Any = None,
+        states: Any = None,
+        inputs: Any = None,
+        angles: Names = None,
+        time: Any = None,
+        dt: float | None = None,
+        trajectory: Any = None,
+    ) -> None:
+        given = {"states": states, "inputs": inputs, "time": time, "trajectory": trajectory}
+        items, names = memory.arrange(data, given)
+        self._read(items, Roles(**names, angles=angles, dt=dt))
+
+    @classmethod
+    def from_parts(
+        cls,
+        roles: Roles,
+        states: ArrayLike,
+        inputs: ArrayLike,
+        bounds: ArrayLike,
+        dt: float | None = None,
+        periods: Mapping[str, float] | None = None,
+        times: Floats | None = None,
+    ) -> "Log":
+        """A log of arrays that are known to be sound. Nothing is checked, and nothing is copied needlessly."""
+        log = cls.__new__(cls)
+        log.roles, log.times, log.dt = roles, times, roles.dt if dt is None else dt
+        stated = {name: PERIOD_OF_UNIT[roles.angle_units.get(name, "rad")] for name in roles.angles}
+        log.periods = stated if periods is None else dict(periods)
+        return log.with_values(states, inputs, bounds)
+
+    def with_values(
+        self, states: ArrayLike | None = None, inputs: ArrayLike | None = None, bounds: ArrayLike | None = None
+    ) -> "Log":
+        """The same rows with other values or other segments. What is not given is shared."""
+        log = copy.copy(self)
+        if states is not None:
+            log.states = np.ascontiguousarray(states, dtype=np.float64)
+        if inputs is not None:
+            log.inputs = np.ascontiguousarray(inputs, dtype=np.float64)
+        if bounds is not None:
+            log.bounds = np.ascontiguousarray(bounds, dtype=np.int64)
+        return log
+
+    def __len__(self) -> int:
+        return len(self.states)
+
+    def __repr__(self) -> str:
+        step = "" if self.dt is None else f", dt={self.dt:g}"
+        return (
+            f"Log({len(self)} rows in {len(self.bounds) - 1} segments, "
+            f"states={list(self.roles.states)}, inputs={list(self.roles.inputs)}{step})"
+        )
+
+    def __getitem__(self, name: str) -> NDArray[Any]:
+        column = self._column(name)
+        return column if isinstance(column, np.ndarray) else np.array(column.to_pylist(), dtype=object)
+
+    def columns(self) -> dict[str, NDArray[Any]]:
+        """The trajectory and time columns as the source had them, then the inputs and the states."""
+        return {name: self[name] for name in self._names()}
+
+    def segments(self) -> list[slice]:
+        return [slice(start, stop) for start, stop in pairwise(self.bounds.tolist())]
+
+    def where(self, row: int) -> str:
+        """The place of a row in its source, for a message."""
+        if self._provenance is None:
+            return f"row {row}"
+        return self._provenance.where(int(row if self._source_rows is None else self._source_rows[row]))
+
+    def on_even_clock(self, dt: float | None = None) -> "Log":
+        """This log if its steps are even, or else each segment resampled: states interpolated, inputs held."""
+        step = self.dt if dt is None else checked_step(dt)
+        times = self.times
+        if times is None and self.dt is not None and step != self.dt:
+            times = self.dt * np.arange(len(self), dtype=np.float64)
+        if times is None or step is None:
+            return self
+        steps = np.diff(times)[clock.joined_rows(self.bounds)]
+        if np.all(np.abs(steps - step) <= clock.EVEN * step):
+            return self
+        instants, before, shares, held, bounds = clock.even_clock(times, self.bounds, step)
+        periods = undeclared_angles(self) | self.periods
+        states = [clock.interpolate(self[name], before, shares, periods.get(name)) for name in self.roles.states]
+        log = self.with_values(np.column_stack(states), self.inputs[held], bounds)
+        log.times, log.dt = instants, step
+        log._source_rows = before if self._source_rows is None else self._source_rows[before]
+        warn(
+            f"the time steps range from {steps.min():.4g} to {steps.max():.4g} s, so the log was resampled "
+            f"to {step:.6g} s: states interpolated, inputs held"
+        )
+        return log
+
+    def write_csv(self, path: PathLike) -> None:
+        """Write the columns in full precision, so that reading the file with the same roles gives this log."""
+        from symplant.logs.writing import write_csv
+
+        columns = {name: self._column(name) for name in self._names()}
+        for name, (source, scale) in self.roles.signals.items():
+            # A signal that keeps its source's name is scaled again on reading, so it goes back to the source's unit.
+            if scale is not None and name in self.roles.variables and source.casefold() == name.casefold():
+                columns[name] = columns[name] / scale
+        write_csv(path, columns)
+
+    def _names(self) -> list[str]:
+        return [name for name in self.roles.names if name != self.roles.time or self.times is not None]
+
+    def _column(self, name: str) -> Column:
+        roles = self.roles
+        if name not in self._names():
+            raise SymplantError(f"the log has no column {name!r}; {suggest(str(name), self._names())}")
+        if name in roles.states:
+            return self.states[:, roles.states.index(name)]
+        if name in roles.inputs:
+            return self.inputs[:, roles.inputs.index(name)]
+        pieces = self._provenance.verbatim.get(name) if self._provenance else None
+        if name == roles.time and (pieces is None or self._source_rows is not None):
+            return self.times
+        if pieces is None:
+            return np.repeat(np.arange(1, len(self.bounds)), np.diff(self.bounds))
+        from symplant.logs import arrow
+
+        column = arrow.concatenate(pieces)
+        return column if self._source_rows is None else arrow.take(column, self._source_rows)
+
+    def _read(self, items: list[Any], roles: Roles) -> None:
+        rows = Gathered(open_tables(items, roles), roles)
+        self.roles, self.states, self.inputs = roles, rows.states, rows.inputs
+        self.bounds, self.times, self.dt = clock.bounds_of(rows.joined), rows.times, rows.dt
+        self._provenance = rows.provenance
+        units = {
+            name: roles.angle_units.get(name) or self._angle_unit(name, rows.labels[name]) for name in roles.angles
+        }
+        self.roles = replace(roles, angle_units=units)
+        self.periods = {name: PERIOD_OF_UNIT[unit] for name, unit in units.items()}
+
+    def _angle_unit(self, name: str, label: str) -> str:
+        is_scaled = self.roles.signal(name).scale is not None
+        if unit := angle_tools.stated_unit(name) or (None if is_scaled else angle_tools.stated_unit(label)):
+            return unit
+        steps = self._steps(name)
+        unit = angle_tools.evident_unit(self[name], steps)
+        if unit is None:
+            stride = slice(0, len(steps), 1 + len(steps) // 20_000)
+            others = [self[other][stride] for other in self.roles.variables if other != name]
+            changes = [self._steps(state)[stride] for state in self.roles.states]
+            angle = self[name][stride]
+            unit = angle_tools.likelier_unit(
+                angle, np.reshape(others, (len(others), len(angle))).T, np.transpose(changes)
+            )
+            word, other = ("degrees", "rad") if unit == "deg" else ("radians", "deg")
+            warn(f"the angle {name!r} never wraps and was taken to be in {word}; if not, write --angles {name}={other}")
+        elif unit == "deg":
+            warn(f"the angle {name!r} was taken to be in degrees; if not, write --angles {name}=rad")
+        return unit
+
+    def _steps(self, name: str) -> Floats:
+        """The change from each row to the next; NaN between segments."""
+        steps: Floats = np.diff(self[name])
+        steps[self.bounds[1:-1] - 1] = math.nan
+        return steps
+
+
+def read(
+    source: Any,
+    states: Names = None,
+    inputs: Names = None,
+    angles: Names = None,
+    time: str | None = None,
+    dt: float | None = None,
+    trajectory: str | None = None,
+) -> Log:
+    """Read a file, a data frame, a dict of columns, or a list of those, each a recording of its own."""
+    return Log(source, states, inputs, angles, time, dt, trajectory)
+
+
+def read_with(source: Any, roles: Roles) -> Log:
+    """Read with the roles of an earlier log."""
+    log = Log.__new__(Log)
+    log._read(memory.recordings(source), roles)
+    return log
+
+
+def undeclared_angles(log: Log) -> dict[str, float]:
+    """The period of each state that wraps like an angle but was not declared as one."""
+    candidates = (name for name in log.roles.states if name not in log.periods)
+    return {name: period for name in candidates if (period := angle_tools.wrapping_period(log[name], log._steps(name)))}

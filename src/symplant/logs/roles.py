@@ -1,0 +1,173 @@
+"""Which signals of a log are states, inputs, angles, the time and the trajectory label."""
+
+import math
+import numbers
+from collections import Counter
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+from symplant.base.errors import SymplantError, suggest
+
+Names = str | Iterable[str] | None
+PERIOD_OF_UNIT = {"rad": math.tau, "deg": 360.0}
+
+
+class Signal(NamedTuple):
+    """Where the values of a name come from: a column or a topic's field, times a factor if one was given."""
+
+    source: str
+    scale: float | None = None
+
+    def __str__(self) -> str:
+        return self.source if self.scale is None else f"{self.source}*{self.scale!r}"
+
+
+@dataclass(frozen=True, init=False)
+class Roles:
+    """The roles of a log's signals, and all that is needed to read another log in the same way.
+
+    Names come as a list or as one comma-separated string. `name=source` or `name=source*factor` gives a
+    signal a short name, and an angle written `name=deg` or `name=rad` has its unit stated.
+    """
+
+    states: tuple[str, ...]
+    inputs: tuple[str, ...]
+    angles: tuple[str, ...]
+    time: str | None
+    dt: float | None
+    trajectory: str | None
+    signals: Mapping[str, Signal] = field(hash=False)
+    # Reading a log fills these in, so that later logs of the same machine are not judged anew.
+    angle_units: Mapping[str, str] = field(compare=False)
+
+    def __init__(
+        self,
+        states: Names = None,
+        inputs: Names = None,
+        angles: Names = None,
+        time: str | None = None,
+        dt: float | None = None,
+        trajectory: str | None = None,
+        signals: Mapping[str, Signal | str] | None = None,
+        angle_units: Mapping[str, str] | None = None,
+    ) -> None:
+        sources = {name: str(signal) for name, signal in (signals or {}).items()}
+        units = dict(angle_units or {})
+        values = {
+            "states": _declare(split_names(states, "states"), sources),
+            "inputs": _declare(split_names(inputs, "inputs"), sources),
+            "angles": _declare(split_names(angles, "angles"), units),
+            "time": _declare_one(time, "time", sources),
+            "dt": None if dt is None else checked_step(dt),
+            "trajectory": _declare_one(trajectory, "trajectory", sources),
+            "signals": {name: _parse_signal(name, text) for name, text in sources.items()},
+            "angle_units": units,
+        }
+        self.__dict__.update(values)
+        self._check()
+
+    @property
+    def variables(self) -> tuple[str, ...]:
+        """The states, then the inputs."""
+        return self.states + self.inputs
+
+    @property
+    def names(self) -> tuple[str, ...]:
+        """Every column that has a role, in the order in which a log is written."""
+        return tuple(name for name in (self.trajectory, self.time) if name) + self.inputs + self.states
+
+    def signal(self, name: str) -> Signal:
+        return self.signals.get(name, Signal(name))
+
+    def to_dict(self) -> dict[str, Any]:
+        return {
+            "states": list(self.states),
+            "inputs": list(self.inputs),
+            "angles": list(self.angles),
+            "time": self.time,
+            "dt": self.dt,
+            "trajectory": self.trajectory,
+            "signals": {name: str(signal) for name, signal in self.signals.items()},
+            "angle_units": dict(self.angle_units),
+        }
+
+    @classmethod
+    def from_dict(cls, data: object) -> "Roles":
+        if not isinstance(data, Mapping):
+            raise SymplantError(f"the roles must be a table with the key 'states', not {type(data).__name__}")
+        for key, value in data.items():
+            if key not in cls.__dataclass_fields__:
+                raise SymplantError(
+                    f"the roles have an unknown key {key!r}; {suggest(str(key), cls.__dataclass_fields__)}"
+                )
+            is_text_table = isinstance(value, Mapping) and all(isinstance(text, str) for text in value.values())
+            if key in ("signals", "angle_units") and not is_text_table:
+                raise SymplantError(f"{key!r} in the roles must map names to text, not {value!r}")
+        return cls(**data)
+
+    def _check(self) -> None:
+        if not self.states:
+            raise SymplantError("no states were named; name at least one, as in --states angle,speed")
+        for names in (self.names, self.angles):
+            for name, count in Counter(names).items():
+                if count > 1:
+                    raise SymplantError(f"{name!r} is named twice; each column can have one role")
+        for name in self.angles:
+            if name not in self.variables:
+                raise SymplantError(f"the angle {name!r} is not a state or an input; {suggest(name, self.variables)}")
+        for name, unit in self.angle_units.items():
+            if unit not in PERIOD_OF_UNIT:
+                raise SymplantError(f"the angle {name!r} has the unit {unit!r}; write {name}=rad or {name}=deg")
+
+
+def split_names(names: Names, role: str) -> list[str]:
+    if names is None:
+        return []
+    if isinstance(names, str):
+        return [name.strip() for name in names.split(",") if name.strip()]
+    if isinstance(names, Iterable) and not isinstance(names, Mapping):
+        listed = list(names)
+        if all(isinstance(name, str) and name.strip() for name in listed):
+            return [name.strip() for name in listed]
+    raise SymplantError(f"{role} must be a list of names or one comma-separated string, not {names!r:.80}")
+
+
+def checked_step(dt: object) -> float:
+    if isinstance(dt, bool) or not isinstance(dt, numbers.Real) or not 0 < float(dt) < math.inf:
+        raise SymplantError(f"dt must be a positive number of seconds, not {dt!r}")
+    return float(dt)
+
+
+def _declare(entries: list[str], definitions: dict[str, str]) -> tuple[str, ...]:
+    """The names of the entries. What follows an equals sign goes into `definitions`."""
+    names = []
+    for entry in entries:
+        name, equals, definition = (part.strip() for part in entry.partition("="))
+        if equals and not (name and definition):
+            raise SymplantError(f"{entry!r} needs something on both sides of '=', as in speed=encoder*0.01")
+        if equals:
+            definitions[name] = definition
+        names.append(name)
+    return tuple(names)
+
+
+def _declare_one(entry: object, role: str, definitions: dict[str, str]) -> str | None:
+    if entry is None:
+        return None
+    if not isinstance(entry, str) or not entry.strip():
+        raise SymplantError(f"{role} must be the name of one column, not {entry!r:.80}")
+    return _declare([entry], definitions)[0]
+
+
+def _parse_signal(name: str, text: str) -> Signal:
+    source, star, factor = text.rpartition("*")
+    try:
+        scale = float(factor)
+    except ValueError:
+        return Signal(text)
+    if not star:
+        return Signal(text)
+    if scale == 0 or not math.isfinite(scale):
+        raise SymplantError(f"the factor of {name!r} is {factor}; it must be a finite number other than zero")
+    return Signal(source.strip(), scale)

@@ -1,0 +1,80 @@
+"""What every reader hands over: named columns, in batches of rows."""
+
+import unicodedata
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+from symplant.base.arrays import Ints
+from symplant.base.errors import SymplantError, suggest
+
+# A one-dimensional NumPy array of numbers, dates or durations, or else an Arrow array of strings.
+Column = Any
+
+
+class Batch(NamedTuple):
+    columns: Sequence[Column]
+    # The number by which the user finds each row in the source.
+    rows: range | Ints
+
+
+@dataclass(frozen=True)
+class Table:
+    """A source of rows. `batches(wanted, verbatim)` reads the columns at the indices `wanted`, and no others.
+
+    Columns in `verbatim` are labels or times, whose text must not be rounded to floating point.
+    """
+
+    name: str
+    names: Sequence[str]
+    batches: Callable[[Sequence[int], Collection[int]], Iterable[Batch]]
+    units: Mapping[int, str] = field(default_factory=dict)
+    # None where the source does not show whether a comma in a number is the decimal mark.
+    decimal_mark: str | None = None
+    # Said after the complaint about a missing column.
+    advice: str = ""
+
+    @classmethod
+    def of_columns(cls, name: str, columns: Mapping[str, Column], first_row: int = 0, advice: str = "") -> "Table":
+        names, values = list(columns), list(columns.values())
+
+        def batches(wanted: Sequence[int], verbatim: Collection[int]) -> Iterable[Batch]:
+            lengths = {names[index]: len(values[index]) for index in wanted}
+            if len(set(lengths.values())) > 1:
+                listed = ", ".join(f"{column!r} has {length}" for column, length in lengths.items())
+                raise SymplantError(f"{name}: the columns must have the same number of rows, but {listed}")
+            yield Batch([values[index] for index in wanted], range(first_row, first_row + len(values[wanted[0]])))
+
+        return cls(name, names, batches, advice=advice)
+
+    def find(self, name: str) -> int | None:
+        """The index of the column of that name, or else of the only one that differs just in its spelling."""
+        found = matches(name, self.names)
+        if len(found) > 1:
+            listed = " and ".join(f"{self.names[index]!r} (column {index + 1})" for index in found[:5])
+            raise SymplantError(f"{self.name}: {name!r} could be {listed}; give the columns different names")
+        return found[0] if found else None
+
+    def missing(self, name: str) -> SymplantError:
+        return SymplantError(f"{self.name} has no column {name!r}; {suggest(name, self.names)}{self.advice}")
+
+
+def matches(name: str, names: Sequence[str]) -> list[int]:
+    for spelling in (str, plain_text, loose_text):
+        wanted = spelling(name)
+        if found := [index for index, other in enumerate(names) if spelling(other) == wanted]:
+            return found
+    return []
+
+
+def plain_text(text: str) -> str:
+    """Text without what the eye cannot see, and without the apostrophe that guards it in a spreadsheet."""
+    return unicodedata.normalize("NFKC", text).strip(" \t\r\n\0\ufeff\u200b").removeprefix("'")
+
+
+def loose_text(text: str) -> str:
+    return plain_text(text).casefold()
+
+
+def unnamed(count: int, start: int = 0) -> list[str]:
+    return [f"x{index}" for index in range(start, start + count)]

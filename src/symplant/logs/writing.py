@@ -1,0 +1,46 @@
+"""Columns to a CSV file."""
+
+import csv
+import io
+from collections.abc import Mapping
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.csv
+
+from symplant.base.files import PathLike, replacing
+from symplant.logs import arrow
+from symplant.logs.cells import is_number
+from symplant.logs.table import Column
+
+_FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
+
+
+def write_csv(path: PathLike, columns: Mapping[str, Column]) -> None:
+    arrays, needs_quotes = [], False
+    for column in columns.values():
+        if isinstance(column, np.ndarray) and column.dtype.kind in "iuf":
+            arrays.append(arrow.from_numbers(column))
+            continue
+        encoded = (
+            arrow.from_texts(arrow.to_texts(column)) if isinstance(column, np.ndarray) else column
+        ).dictionary_encode()
+        texts = [_inert(text) for text in arrow.to_texts(encoded.dictionary)]
+        needs_quotes |= any(mark in "".join(texts) for mark in ',"\r\n')
+        arrays.append(arrow.from_texts(texts).take(encoded.indices))
+    header = io.StringIO()
+    csv.writer(header).writerow(map(_inert, columns))
+    options = pa.csv.WriteOptions(
+        include_header=False,
+        quoting_style="needed" if needs_quotes else "none",
+        # Alone on its line, an empty cell would be a blank line, which most readers skip.
+        null_string="nan" if len(arrays) == 1 else "",
+    )
+    with replacing(path) as scratch, scratch.open("wb") as file:
+        file.write(header.getvalue().removesuffix("\r\n").encode() + b"\n")
+        pa.csv.write_csv(pa.Table.from_arrays(arrays, list(columns)), file, options)
+
+
+def _inert(text: str) -> str:
+    """An apostrophe keeps a spreadsheet from running text as a formula. Reading takes it off again."""
+    return "'" + text if text.lstrip(" ").startswith(_FORMULA_STARTS) and not is_number(text) else text
