@@ -1,0 +1,104 @@
+"""Expressions as flat programs, evaluated over many points at once."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from symplant.base.arrays import Floats, Ints, Records
+from symplant.expr.kernels import NODE, run_backward, run_forward
+from symplant.expr.operators import CODES, NAMES, OPERATORS
+from symplant.expr.tree import Expr, call, number, variable
+
+_CHUNK = 512  # points at a time, so that every node's values stay in the processor's cache
+
+
+@dataclass(frozen=True)
+class Program:
+    """Nodes in order of evaluation. The first `inputs` of them are the variables."""
+
+    nodes: Records
+    inputs: int
+    outputs: Ints
+
+    @classmethod
+    def compile(cls, outputs: Sequence[Expr], variables: Sequence[Expr]) -> "Program":
+        """Equal subexpressions are computed once, across all outputs."""
+        places = {leaf: place for place, leaf in enumerate(variables)}
+        rows = [(CODES["variable"], 0, 0, 0.0)] * len(variables)
+        for output in outputs:
+            for node in output.nodes():
+                if node in places:
+                    continue
+                if node.is_variable:
+                    raise KeyError(f"{node} is not among the program's variables")
+                operands = [places[arg] for arg in node.args] or [0]
+                places[node] = len(rows)
+                rows.append((CODES[node.op], operands[0], operands[-1], node.value))
+        return cls(np.array(rows, NODE), len(variables), np.array([places[output] for output in outputs], np.int64))
+
+    def __call__(self, points: Floats) -> Floats:
+        """From (variables, points) to (outputs, points)."""
+        results = np.empty((len(self.outputs), points.shape[1]))
+        for part, values in self._chunks(points):
+            results[:, part] = values[self.outputs]
+        return results
+
+    def jacobian(self, points: Floats) -> Floats:
+        """The derivatives of the outputs by the variables, shaped (outputs, variables, points)."""
+        results = np.empty((len(self.outputs), self.inputs, points.shape[1]))
+        needs = [self._needed_by(output) for output in self.outputs]
+        for part, values in self._chunks(points):
+            adjoints = np.zeros_like(values)
+            for result, output, needed in zip(results, self.outputs, needs, strict=True):
+                adjoints[: self.inputs] = 0.0
+                adjoints[needed > 0] = 0.0
+                adjoints[output] = 1.0
+                run_backward(self.nodes, self.inputs, needed, values, adjoints)
+                result[:, part] = adjoints[: self.inputs]
+        return results
+
+    def expressions(self, variables: Sequence[Expr]) -> list[Expr]:
+        """The outputs as trees, with `variables` at the leaves."""
+        built = list(variables)
+        for code, left, right, value in self.nodes[self.inputs :].tolist():
+            match NAMES[code]:
+                case "constant":
+                    built.append(number(value))
+                case "scale":
+                    built.append(value * built[left])
+                case "shift":
+                    built.append(built[left] + value)
+                case "blend":
+                    built.append(built[left] + value * built[right])
+                case name:
+                    built.append(call(name, *(built[left], built[right])[: OPERATORS[name].arity]))
+        return [built[output] for output in self.outputs]
+
+    def _chunks(self, points: Floats) -> Iterator[tuple[slice, Floats]]:
+        values = np.empty((0, 0))
+        for start in range(0, points.shape[1], _CHUNK):
+            part = slice(start, min(start + _CHUNK, points.shape[1]))
+            if values.shape[1] != part.stop - start:
+                values = np.empty((len(self.nodes), part.stop - start))
+            values[: self.inputs] = points[:, part]
+            run_forward(self.nodes, self.inputs, values)
+            yield part, values
+
+    def _needed_by(self, output: int) -> Ints:
+        needed = [0] * len(self.nodes)
+        needed[output] = 1
+        for place, (code, left, right, _) in reversed(list(enumerate(self.nodes.tolist()))):
+            if needed[place] and code > CODES["constant"]:
+                needed[left] = needed[right] = 1
+        return np.array(needed, np.int64)
+
+
+def evaluate(expr: Expr, values: Mapping[str, ArrayLike]) -> Floats:
+    """One expression over named arrays, which broadcast against each other."""
+    arrays = np.broadcast_arrays(*(np.asarray(array, np.float64) for array in values.values()))
+    shape = arrays[0].shape if arrays else ()
+    points = np.reshape(arrays, (len(arrays), int(np.prod(shape))))
+    result: Floats = Program.compile([expr], [variable(name) for name in values])(points)[0]
+    return result.reshape(shape)
