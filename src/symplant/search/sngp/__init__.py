@@ -1,0 +1,1 @@
+"""Single node genetic programming (Jackson, 2012), as Kubalík and colleagues extended it."""

@@ -1,0 +1,172 @@
+"""The SNGP loop.
+
+A generation frees one identity node, or takes a new one, and scores a batch of mutations for it by projection.
+The best goes on to have its constants tuned, and replaces the model if it shortens the description. A model
+that has stopped improving loses a few terms, and after enough such kicks the run starts over.
+"""
+
+import math
+
+from symplant.base.arrays import Record, Records
+from symplant.base.compiling import inner, kernel
+from symplant.expr.kernels import forward
+from symplant.search.chance import below, uniform
+from symplant.search.constants import PASSES_PER_NODE, tune
+from symplant.search.graph import extract, has_constant, is_linear
+from symplant.search.layout import NONE, RESIDUAL, Workspace
+from symplant.search.least_squares import gain_of
+from symplant.search.pruning import settle
+from symplant.search.scoring import description_length
+from symplant.search.sngp.mutation import mutant, new_term
+from symplant.search.sngp.population import TRIED_SLOTS, Population, adopt, is_crowded, keep_new_nodes
+from symplant.search.vectors import dot
+
+CURRENT, BEST, TRIAL, SPARE = range(4)
+GRAPHS = 4
+LINEAR, ADD_TERM, SWAP_TERM, NUDGE_TERM, KICK, RESUME = range(6)
+_MIN_IMPROVEMENT = 1e-3  # nats
+_PASSES_PER_MUTATION = 2
+
+
+@kernel
+def evolve(space: Workspace, population: Population, graphs: Records, until_work: int) -> None:
+    """Run generations until that much work is done. With an empty population, take up the current model first."""
+    ledger, counters = space.ledger, population.counters
+    current, best, trial, spare = graphs[CURRENT], graphs[BEST], graphs[TRIAL], graphs[SPARE]
+    while counters.kept == 0 or ledger.work < until_work:
+        move, had_terms = _choose_move(ledger, counters, current), current.terms > 0
+        if move == RESUME:
+            has_trial = extract(ledger, current, trial)
+            current.terms, current.count = 0, ledger.one + 1  # what is left if it does not hold on these rows
+        elif move == KICK:
+            has_trial = _kick(ledger, counters, current, best, trial, spare)
+        else:
+            has_trial = _propose(space, population, move, trial)
+        to_beat = math.inf if move >= KICK else current.score
+        if has_trial:
+            settle(space, trial, spare, to_beat)
+        counters.stale += 1
+        improved = has_trial and trial.score < to_beat - _MIN_IMPROVEMENT
+        if improved:
+            counters.stale *= trial.score > to_beat - 0.5
+            extract(ledger, trial, current)
+            if current.score < best.score - _MIN_IMPROVEMENT:
+                counters.failed_kicks *= current.score > best.score - 1
+                extract(ledger, current, best)
+        elif move == LINEAR or move == KICK:
+            counters.linear_start, counters.stale = 0, 0
+        if improved or (move == RESUME and not had_terms) or (move != RESUME and is_crowded(ledger, population)):
+            adopt(ledger, population, current)
+
+
+@inner
+def _choose_move(ledger: Record, counters: Record, current: Record) -> int:
+    if counters.kept == 0:
+        return RESUME
+    if counters.linear_start:
+        return LINEAR
+    if counters.stale > ledger.knobs[8] + ledger.knobs[9] * current.terms:
+        return KICK
+    chance = uniform(ledger)
+    if current.terms == 0 or chance < (ledger.knobs[10] if current.terms <= ledger.max_terms else 0.1):
+        return ADD_TERM
+    return NUDGE_TERM if chance > 1 - ledger.knobs[11] else SWAP_TERM
+
+
+@inner
+def _kick(ledger: Record, counters: Record, current: Record, best: Record, trial: Record, spare: Record) -> bool:
+    counters.failed_kicks += 1
+    extract(ledger, current if current.score < best.score + ledger.knobs[12] else best, spare)
+    if counters.failed_kicks > ledger.knobs[13]:
+        spare.terms, counters.failed_kicks, best.score = 0, 0, math.inf
+        counters.wants_new_tail = 1
+    for _ in range(1 + below(ledger, int(ledger.knobs[14])) if spare.terms else 0):
+        spare.roots[below(ledger, spare.terms)] = NONE
+    for slot in range(TRIED_SLOTS):
+        counters.tried[slot] = 0
+    return extract(ledger, spare, trial)
+
+
+@inner
+def _propose(space: Workspace, population: Population, move: int, trial: Record) -> bool:
+    """Put the most promising of a batch of mutations in `trial`."""
+    ledger, graph = space.ledger, population.graph
+    terms = graph.terms
+    focus = below(ledger, terms) if move == SWAP_TERM or move == NUDGE_TERM else terms
+    old_root = graph.roots[focus] if focus < terms else NONE
+    second, second_root = focus, old_root
+    if move == SWAP_TERM:
+        if uniform(ledger) < ledger.knobs[15]:
+            second = below(ledger, terms)
+            second_root = graph.roots[second]
+        graph.roots[focus] = graph.roots[second] = NONE
+    extract(ledger, graph, trial)
+    tune(space, trial, 0, math.inf)
+    graph.roots[focus] = old_root
+    winner = _screen(space, population, move, old_root, trial)
+    graph.roots[focus], graph.terms = winner, max(terms, focus + 1)
+    has_trial = winner != NONE and extract(ledger, graph, trial)
+    graph.roots[second] = second_root
+    graph.roots[focus], graph.terms = old_root, terms
+    return has_trial
+
+
+@inner
+def _screen(space: Workspace, population: Population, move: int, old_root: int, rest: Record) -> int:
+    """The best new term beside those of `rest`, which the basis spans. Each best so far stays in the tail."""
+    ledger, graph, counters = space.ledger, population.graph, population.counters
+    error = dot(space.vectors[RESIDUAL], space.vectors[RESIDUAL])
+    context = move
+    for term in range(rest.terms):
+        context += rest.traits[rest.roots[term]].key
+    size = rest.size + 3 - (graph.traits[old_root].size + 3 if move == NUDGE_TERM else 0)
+    winner, winning_slot = NONE, 0
+    to_beat = graph.score + (0.0 if move == LINEAR else ledger.knobs[16] * ledger.price)
+    batch = ledger.one + 1 if move == LINEAR else int(ledger.knobs[17] + ledger.knobs[18] * ledger.columns)
+    for draw in range(batch):
+        graph.count = counters.kept
+        if move == LINEAR or (draw == 0 and move == ADD_TERM):
+            node = ledger.one - draw
+        elif move == ADD_TERM and graph.terms > 0 and uniform(ledger) < 0.3:
+            node = mutant(ledger, population, graph.roots[below(ledger, graph.terms)], False)
+        elif move == ADD_TERM or (move == SWAP_TERM and uniform(ledger) < 0.4):
+            node = new_term(ledger, population)
+        else:
+            node = mutant(ledger, population, old_root, move == NUDGE_TERM)
+        ledger.work += _PASSES_PER_MUTATION
+        while node > ledger.one and is_linear(graph.nodes[node].op) and move != NUDGE_TERM:
+            node = graph.nodes[node].right
+        if node == NONE or node == old_root or graph.traits[node].is_angle:
+            continue
+        if node > ledger.one and is_linear(graph.nodes[node].op):
+            continue
+        slot = (context + graph.traits[node].key) % TRIED_SLOTS
+        constants = _count_constants(ledger, graph, node)
+        if counters.tried[slot] > (ledger.knobs[19] if constants and move != NUDGE_TERM else 0):
+            continue
+        forward(graph.nodes, counters.kept, graph.count, population.values)
+        ledger.work += PASSES_PER_NODE * (graph.count - counters.kept)
+        gain = gain_of(space, population.values[node])
+        total_size = size + (graph.traits[node].size if node != ledger.one else -1)
+        constants = rest.constants + 1 + (0 if move == NUDGE_TERM else constants)
+        expected = description_length(ledger, max(error - gain, 0.0), total_size, constants)
+        if gain > 0 and expected < to_beat:
+            winner, winning_slot, to_beat = node, slot, expected
+            keep_new_nodes(ledger, population)
+    graph.count = counters.kept
+    counters.tried[winning_slot] += winner != NONE
+    return winner
+
+
+@inner
+def _count_constants(ledger: Record, graph: Record, root: int) -> int:
+    pending, waiting, count = ledger.marks, 1, 0
+    pending[0] = root
+    while waiting:
+        waiting -= 1
+        if pending[waiting] > ledger.one:
+            node = graph.nodes[pending[waiting]]
+            count += has_constant(node.op)
+            pending[waiting], pending[waiting + 1] = node.left, node.right
+            waiting += 1 + (node.left != node.right)
+    return count
