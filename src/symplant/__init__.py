@@ -1,1 +1,35 @@
 """Readable equations of a machine's dynamics, learnt from its logs."""
+
+import importlib
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from symplant.base.errors import SymplantError as SymplantError
+    from symplant.base.errors import SymplantWarning as SymplantWarning
+    from symplant.dynamics.model import Model as Model
+    from symplant.logs import Log as Log
+    from symplant.logs import read as read
+    from symplant.workflows.loading import load as load
+
+# The public names and their modules. Each is imported on first use, so that `symplant --help` loads no Numba.
+_HOMES = {
+    "Log": "logs",
+    "Model": "dynamics.model",
+    "SymplantError": "base.errors",
+    "SymplantWarning": "base.errors",
+    "load": "workflows.loading",
+    "read": "logs",
+}
+__all__ = list(_HOMES)
+
+
+def __getattr__(name: str) -> Any:
+    if name == "__version__":
+        return importlib.import_module("importlib.metadata").version(__name__)
+    if name not in _HOMES:
+        raise AttributeError(f"module 'symplant' has no attribute {name!r}")
+    return getattr(importlib.import_module(f"symplant.{_HOMES[name]}"), name)
+
+
+def __dir__() -> list[str]:
+    return __all__

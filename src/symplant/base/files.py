@@ -3,7 +3,7 @@
 import os
 import secrets
 import shutil
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
@@ -38,6 +38,12 @@ def check_writable(path: PathLike) -> None:
     if not _is_stream(path):
         with _scratch_beside(path):
             pass
+
+
+def check_not_an_input(output: PathLike, inputs: Iterable[PathLike]) -> None:
+    for path in inputs:
+        if Path(output).is_file() and Path(path).is_file() and Path(output).samefile(path):
+            raise SymplantError(f"the output {output} is also an input and would be overwritten; give another name")
 
 
 def _is_stream(path: PathLike) -> bool:

@@ -24,19 +24,21 @@ class Program:
 
     @classmethod
     def compile(cls, outputs: Sequence[Expr], variables: Sequence[Expr]) -> "Program":
-        """Equal subexpressions are computed once, across all outputs."""
+        """Equal subexpressions are computed once, across all outputs. Constants come right after the variables."""
         places = {leaf: place for place, leaf in enumerate(variables)}
         rows = [(CODES["variable"], 0, 0, 0.0)] * len(variables)
-        for output in outputs:
-            for node in output.nodes():
-                if node in places:
-                    continue
+        for node in sorted(Expr("", tuple(outputs)).nodes(), key=lambda node: not node.is_constant)[:-1]:
+            if node not in places:
                 if node.is_variable:
                     raise KeyError(f"{node} is not among the program's variables")
                 operands = [places[arg] for arg in node.args] or [0]
                 places[node] = len(rows)
                 rows.append((CODES[node.op], operands[0], operands[-1], node.value))
         return cls(np.array(rows, NODE), len(variables), np.array([places[output] for output in outputs], np.int64))
+
+    @property
+    def first_operation(self) -> int:
+        return int(np.count_nonzero(np.cumprod(self.nodes["op"] <= CODES["constant"])))
 
     def __call__(self, points: Floats) -> Floats:
         """From (variables, points) to (outputs, points)."""

@@ -1,0 +1,3 @@
+from symplant.cli.main import main
+
+main()

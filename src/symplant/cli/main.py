@@ -1,0 +1,47 @@
+"""The `symplant` command. Each subcommand imports what it needs when it runs, so that help is instant."""
+
+import os
+import sys
+import warnings
+from typing import Any
+
+import click
+
+from symplant.base.errors import SymplantError, SymplantWarning
+from symplant.cli.using import evaluate, show, simulate
+
+
+class _Commands(click.Group):
+    def invoke(self, ctx: click.Context) -> Any:
+        """Turn a user's mistake into one message, and each warning into one line."""
+        with warnings.catch_warnings():
+            warnings.simplefilter("default", SymplantWarning)
+            warnings.showwarning = lambda message, *_, **__: click.echo(f"warning: {message}", err=True)
+            try:
+                return super().invoke(ctx)
+            except SymplantError as error:
+                raise click.ClickException(str(error)) from None
+
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return list(self.commands)
+
+
+@click.group(cls=_Commands, context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110})
+@click.version_option(package_name="symplant")
+def commands() -> None:
+    """Learn readable equations of a machine's dynamics from its logs."""
+
+
+for command in (
+    show,
+    evaluate,
+    simulate,
+):
+    commands.add_command(command)
+
+
+def main() -> None:
+    # The matrices here are small and the cores are busy with runs, so threads in BLAS only cost time.
+    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+    sys.stdout.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
+    commands(prog_name="symplant")

@@ -1,0 +1,1 @@
+"""Models of a machine's dynamics: fitting, simulating, evaluating and storing them."""

@@ -1,0 +1,1 @@
+"""Simulated machines, for demos, tests and benchmarks."""

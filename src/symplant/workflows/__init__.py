@@ -1,0 +1,1 @@
+"""What spans several parts: loading, demos and studies."""

@@ -1,0 +1,12 @@
+"""Opening any file that symplant has saved."""
+
+from typing import Any
+
+from symplant.base.documents import read_document
+from symplant.base.files import PathLike
+from symplant.dynamics import storage
+
+
+def load(path: PathLike) -> Any:
+    """The model or the policy in a file."""
+    return read_document(path, {storage.FORMAT: storage.model_from_document})
