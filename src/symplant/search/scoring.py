@@ -4,7 +4,7 @@ import math
 
 from symplant.base.arrays import Record
 from symplant.base.compiling import inner
-from symplant.expr.kernels import ABS, SQUARE, VARIABLE
+from symplant.expr.kernels import ABS, SCALE, SQUARE, VARIABLE
 from symplant.expr.operators import Argument
 from symplant.search.graph import extract, has_constant, is_linear
 from symplant.search.layout import FRONT_SLOTS, Workspace
@@ -13,7 +13,7 @@ from symplant.search.vectors import dot, extent
 _PERIODIC, _POSITIVE, _NON_NEGATIVE = int(Argument.PERIODIC), int(Argument.POSITIVE), int(Argument.NON_NEGATIVE)
 _POLE_MARGIN = 0.05  # the distance kept from a pole, as a share of the argument's range
 _ZERO_MARGIN = 0.002  # the same for a bare variable, whose zero is where physics puts poles
-_SAMPLES_PER_RADIAN = 1.0  # a faster wave can pass through any noise
+_SAMPLES_PER_RADIAN = 5.0  # a faster wave can pass through any noise
 _NOTABLE = 0.5  # nats
 _EXACT_SIZES = 48  # larger models share slots of the front, in steps of a few percent
 
@@ -63,7 +63,7 @@ def is_tame(space: Workspace, graph: Record) -> bool:
         low, high = extent(space.values[node.right])
         ledger.work += 3
         if argument == _PERIODIC:
-            if not graph.traits[node.right].is_angle and high - low > 7 + ledger.samples / _SAMPLES_PER_RADIAN * ledger.knobs[3]:
+            if high - low > math.tau + ledger.samples / _SAMPLES_PER_RADIAN + _natural_range(space, graph, node.right):
                 return False
             continue
         clearance = low if argument == _POSITIVE or argument == _NON_NEGATIVE else max(low, -high)
@@ -71,6 +71,17 @@ def is_tame(space: Workspace, graph: Record) -> bool:
         if not clearance > (_ZERO_MARGIN if is_bare else _POLE_MARGIN) * (high - low):
             return False
     return bool(terms <= ledger.max_terms)
+
+
+@inner
+def _natural_range(space: Workspace, graph: Record, phase: int) -> float:
+    """How much of a phase's range comes from variables taken as they are, with no frequency to tune."""
+    if graph.traits[phase].is_angle:
+        return math.inf
+    while is_linear(graph.nodes[phase].op) and graph.nodes[phase].op > SCALE:
+        phase = graph.nodes[phase].left
+    low, high = extent(space.values[phase])
+    return high - low if phase < space.ledger.one else 0.0
 
 
 @inner

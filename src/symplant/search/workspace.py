@@ -13,6 +13,7 @@ from symplant.search.layout import (
     MAX_COLUMNS,
     MAX_LIBRARY_NODES,
     MAX_MODEL_NODES,
+    MAX_TERMS,
     SCALE_NOW,
     Workspace,
 )
@@ -22,7 +23,7 @@ from symplant.search.problem import Problem
 _SHARES = {"mul": 4, "add": 2}  # of the draws of a function; the others have one each
 _ROUNDING = 1e-14  # relative to the target
 KNOBS = np.zeros(24)
-KNOBS[:20] = [0.8, 1.0, 1.0, 0.2, 6, 12, 60, 0.1, 20, 6, 0.35, 0.25, 3, 6, 3, 0.15, 8, 24, 3, 2]
+KNOBS[:20] = [0.8, 1.0, 1.0, 0.2, 6, 12, 80, 0.1, 12, 4, 0.35, 0.25, 6, 6, 3, 0.15, 5, 24, 3, 0]
 
 
 def new_workspace(problem: Problem, seed: int) -> Workspace:

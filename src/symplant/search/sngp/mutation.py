@@ -61,7 +61,7 @@ def _applied(ledger: Record, population: Population, node: int) -> int:
             other = append(ledger, graph, SHIFT, other, other, -_typical_value(ledger, population, other))
         return append(ledger, graph, op, node, other, 0.0)
     needs_scale = argument == _SCALED or argument == _PERIODIC
-    fits_as_it_is = traits.is_angle or not needs_scale or 0.05 < traits.spread < 8
+    fits_as_it_is = traits.is_angle or not needs_scale or 0.05 < traits.spread < (60 if argument == _PERIODIC else 8)
     if uniform(ledger) < 0.35:
         node = append(ledger, graph, SHIFT, node, node, -_typical_value(ledger, population, node))
     if needs_scale and not traits.is_angle and not (fits_as_it_is and uniform(ledger) < 0.45):
