@@ -154,12 +154,12 @@ def test_pandas_index_can_be_the_time():
 
 
 def test_labels_that_change_on_every_row_are_reported():
-    with pytest.warns(SymplantWarning, match="changes on every row"):
+    with pytest.warns(SymplantWarning, match="row 0: .* differs from both"):
         Log(np.arange(6), trajectory=list("ababab"))
 
 
 def test_reading_and_writing_csv_does_not_import_pandas(tmp_path):
-    (tmp_path / "a.csv").write_text("run,t,x\na,1700000000.1,1\n\na,1700000000.2,\nb,1700000000.3,3\n")
+    (tmp_path / "a.csv").write_text("run,t,x\na,1700000000.1,1\n\na,1700000000.2,\na,1700000000.3,3\n")
     script = (
         "import sys; from symplant.logs import read;"
         "read('a.csv', states='x', time='t', trajectory='run').write_csv('b.csv'); print('pandas' in sys.modules)"

@@ -1,7 +1,7 @@
 """From tables to the arrays of a log: only the named columns, checked, and split where time breaks."""
 
 from bisect import bisect_right
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 
@@ -14,6 +14,9 @@ from symplant.logs.cells import BadCell, label_changes, to_numbers
 from symplant.logs.instants import to_seconds
 from symplant.logs.roles import Roles, Signal
 from symplant.logs.table import Batch, Column, Table
+
+# The name of a robot log's own clock, unless the user gives it another.
+CLOCK_COLUMN = "time"
 
 
 @dataclass
@@ -45,10 +48,14 @@ class Gathered:
         for table in tables:
             self._add(table)
         self.joined: Bools = np.concatenate(self._joined)[:-1]
-        self.times: Floats | None = np.concatenate(self._times) if self._times else None
+        is_timed = len(self._times) == len(self._joined)
+        if self._times and not is_timed and roles.dt is None:
+            raise SymplantError("some of the logs have a clock and some have none; give --dt or --time")
+        self.times: Floats | None = np.concatenate(self._times) if is_timed else None
         self._times.clear()
         self.dt = roles.dt
-        self._warn_of_interleaving()
+        if roles.trajectory:
+            self._warn_of_lone_rows()
         if self.times is not None:
             self._split_by_time(self.times)
 
@@ -59,7 +66,10 @@ class Gathered:
         verbatim: dict[str, list[Column]] = {name: [] for name in found if name not in roles.variables}
         for name, (index, _) in found.items():
             self.labels[name] = f"{table.names[index]} {table.units.get(index, '')}".strip()
+        restarts = []
         for batch in table.batches(indices, {found[name][0] for name in verbatim}):
+            if batch.is_restart:
+                restarts.append(len(self.states) - first_row)
             if len(batch.rows):
                 self._append(table, batch, found)
                 for name, column in zip(found, batch.columns, strict=True):
@@ -74,8 +84,11 @@ class Gathered:
         joined[-1] = False
         if roles.trajectory in whole:
             joined[:-1] = ~label_changes(whole[roles.trajectory])
+        joined[np.array(restarts, dtype=np.int64) - 1] = False
         self._joined.append(joined)
-        if roles.time:
+        if table.times is not None:
+            self._times.append(table.times)
+        elif roles.time:
             with self._blaming(roles.time, first_row):
                 scale, label = found[roles.time][1], self.labels[roles.time]
                 self._times.append(to_seconds(whole[roles.time], label, scale, table.decimal_mark, table.name))
@@ -102,15 +115,17 @@ class Gathered:
         except BadCell as cell:
             raise SymplantError(f"{self.provenance.where(first_row + cell.index)}, column {name!r}: {cell}") from None
 
-    def _warn_of_interleaving(self) -> None:
-        if self.roles.trajectory and len(self.joined) > 3 and not self.joined.any():
+    def _warn_of_lone_rows(self) -> None:
+        """A misspelt label, or rows that are not sorted by their label, would lose samples unnoticed."""
+        is_lone = ~np.append(self.joined, False) & ~np.append(False, self.joined)
+        if is_lone.any() and len(is_lone) > 1:
             warn(
-                f"{self._first(~self.joined)}: {self.roles.trajectory!r} changes on every row, so that no row "
-                "continues another; the rows of a trajectory must follow each other"
+                f"{self.provenance.where(int(np.argmax(is_lone)))}: {self.roles.trajectory!r} differs from both "
+                f"neighbouring rows ({_count(is_lone)}); the rows of a trajectory must follow each other"
             )
 
     def _split_by_time(self, times: Floats) -> None:
-        steps, name = np.diff(times), self.roles.time
+        steps, name = np.diff(times), self.roles.time or CLOCK_COLUMN
         if (unknown := np.isnan(times)).all():
             raise SymplantError(f"{self.provenance.where(0)}: the time column {name!r} is empty; give --dt instead")
         if unknown.any():
@@ -145,19 +160,22 @@ class Gathered:
 def locate(table: Table, roles: Roles) -> dict[str, tuple[int, float | None]]:
     """The column and the factor of each name.
 
-    A table that lacks a name's source but has the short name is taken to hold the finished signal, as
-    one written from a log does.
+    A table that lacks the sources but has all the short names holds the finished signals, as one written
+    from a log does.
     """
-    found: dict[str, tuple[int, float | None]] = {}
+    sources = {name: roles.signal(name) for name in roles.names}
+    finished = {name: Signal(name) for name in roles.names}
+    for signals in (sources, finished) if table.times is None else (finished,):
+        found = {
+            name: (index, scale) for name, (key, scale) in signals.items() if (index := table.find(key)) is not None
+        }
+        if len(found) == len(signals):
+            break
+    else:
+        lacking = [[key for key, _ in signals.values() if table.find(key) is None] for signals in (sources, finished)]
+        raise table.missing(min(lacking, key=len)[0])
     owners: dict[int, str] = {}
-    for name in roles.names:
-        candidates: Sequence[Signal] = (roles.signal(name), Signal(name))
-        for source, scale in candidates:
-            if (index := table.find(source)) is not None:
-                found[name] = index, scale
-                break
-        else:
-            raise table.missing(candidates[0].source)
+    for name, (index, _) in found.items():
         if name not in roles.signals and owners.setdefault(index, name) != name:
             raise table.missing(name if table.names[index] != name else owners[index])
     return found

@@ -24,7 +24,7 @@ _UNIT_SPELLINGS = {
 _EPOCH_RANGE = (1e9, 4e9)
 # The years 1982 to 2064, in the days that spreadsheets count, and a step of under a minute in those.
 _SERIAL_RANGE, _SERIAL_STEP = (30_000, 60_000), 6e-4
-# Above this many times its own span, a float has too few digits left for the steps.
+# Beyond this, a float has too few digits left for nanoseconds.
 _OFFSET_THAT_COSTS_DIGITS = 1e7
 _TIME_OF_DAY = re.compile(r"(?:(\d+):)?(\d+):(\d\d(?:[.,]\d+)?)")
 _DAY_AND_MONTH = re.compile(r"(\d\d?)([-/.])(\d\d?)\2\d{2,4}\b")
@@ -86,10 +86,17 @@ def _split_origin(values: Column) -> tuple[float, Floats]:
 def _parse(texts: Column, decimal_mark: str | None) -> tuple[float, Floats, bool]:
     """The origin, the offsets from it, and whether they are counts in a unit that is still unknown."""
     import pyarrow as pa
+    import pyarrow.compute as pc
 
     from symplant.logs import arrow
 
     numbers = None if decimal_mark == "," else arrow.cast(texts, pa.float64())
+    if numbers is None:
+        texts = pc.utf8_trim_whitespace(texts)
+        if decimal_mark != "," or not pc.any(pc.match_substring(texts, ".")).as_py():
+            pointed = pc.replace_substring(texts, ",", ".") if decimal_mark == "," else texts
+            if (numbers := arrow.cast(pointed, pa.float64())) is not None:
+                texts = pointed
     if numbers is None:
         first = next((text for cell in texts if loose_text(text := cell.as_py() or "") not in MISSING), "0")
         if not is_number(first):
@@ -100,6 +107,8 @@ def _parse(texts: Column, decimal_mark: str | None) -> tuple[float, Floats, bool
         texts = arrow.from_texts(standard_numbers(arrow.to_texts(texts), decimal_mark))
         numbers = arrow.cast(texts, pa.float64())
     origin, offsets = _split_origin(numbers)
+    if origin and (integers := arrow.cast(texts, pa.int64())) is not None:
+        return *_split_origin(integers), True
     return origin, _exact_offsets(texts, offsets) if origin else offsets, True
 
 

@@ -3,6 +3,7 @@
 import copy
 import math
 from collections.abc import Mapping
+from contextlib import closing
 from dataclasses import replace
 from itertools import pairwise
 from typing import Any
@@ -16,9 +17,9 @@ from symplant.base.files import PathLike
 from symplant.logs import angles as angle_tools
 from symplant.logs import clock, memory
 from symplant.logs.formats import open_tables
-from symplant.logs.gather import Gathered, Provenance
+from symplant.logs.gather import CLOCK_COLUMN, Gathered, Provenance
 from symplant.logs.roles import PERIOD_OF_UNIT, Names, Roles, checked_step
-from symplant.logs.table import Column
+from symplant.logs.table import Column, matches
 
 
 class Log:
@@ -140,14 +141,24 @@ class Log:
         from symplant.logs.writing import write_csv
 
         columns = {name: self._column(name) for name in self._names()}
-        for name, (source, scale) in self.roles.signals.items():
-            # A signal that keeps its source's name is scaled again on reading, so it goes back to the source's unit.
-            if scale is not None and name in self.roles.variables and source.casefold() == name.casefold():
-                columns[name] = columns[name] / scale
+        signals = {name: self.roles.signal(name) for name in columns}
+        targets = [matches(signal.source, list(columns)) for signal in signals.values()]
+        if sorted(targets) == [[index] for index in range(len(columns))]:
+            # The short names are the sources' own, as in x=x*0.001. Reading will take the file for a source,
+            # so the values go back to where they came from.
+            names, finished = list(columns), dict(columns)
+            for (name, (_, scale)), [target] in zip(signals.items(), targets, strict=True):
+                is_scaled = scale is not None and (name in self.roles.variables or self._source_rows is not None)
+                columns[names[target]] = finished[name] / scale if is_scaled else finished[name]
+        elif self.roles.time and signals[self.roles.time].scale is not None:
+            columns[self.roles.time] = self.times
         write_csv(path, columns)
 
     def _names(self) -> list[str]:
-        return [name for name in self.roles.names if name != self.roles.time or self.times is not None]
+        roles = self.roles
+        if self.times is None:
+            return [name for name in roles.names if name != roles.time]
+        return list(roles.names) if roles.time or CLOCK_COLUMN in roles.names else [CLOCK_COLUMN, *roles.names]
 
     def _column(self, name: str) -> Column:
         roles = self.roles
@@ -158,7 +169,7 @@ class Log:
         if name in roles.inputs:
             return self.inputs[:, roles.inputs.index(name)]
         pieces = self._provenance.verbatim.get(name) if self._provenance else None
-        if name == roles.time and (pieces is None or self._source_rows is not None):
+        if name != roles.trajectory and (pieces is None or self._source_rows is not None):
             return self.times
         if pieces is None:
             return np.repeat(np.arange(1, len(self.bounds)), np.diff(self.bounds))
@@ -168,7 +179,8 @@ class Log:
         return column if self._source_rows is None else arrow.take(column, self._source_rows)
 
     def _read(self, items: list[Any], roles: Roles) -> None:
-        rows = Gathered(open_tables(items, roles), roles)
+        with closing(open_tables(items, roles)) as tables:
+            rows = Gathered(tables, roles)
         self.roles, self.states, self.inputs = roles, rows.states, rows.inputs
         self.bounds, self.times, self.dt = clock.bounds_of(rows.joined), rows.times, rows.dt
         self._provenance = rows.provenance

@@ -29,7 +29,7 @@ def is_path(source: Any) -> bool:
     return isinstance(source, str | os.PathLike)
 
 
-def table_of(item: Any, name: str, roles: Roles) -> Table:
+def table_of(item: Any, name: str, roles: Roles | None) -> Table:
     """A table of named columns. Those of a bare array are x0, x1, ..., or else the states and then the inputs."""
     if names := _column_names(item):
         # Converting is put off until a column is wanted: the others may hold anything.
@@ -38,17 +38,18 @@ def table_of(item: Any, name: str, roles: Roles) -> Table:
             return Table.of_columns(name, columns).batches([list(columns).index(str(names[i])) for i in wanted], ())
 
         table = Table(name, [str(key) for key in names], batches)
-        return _with_index(table, item, roles)
+        return table if roles is None else _with_index(table, item, roles)
     matrix = _as_matrix(item, name)
     width = matrix.shape[1]
     keys = unnamed(width)
-    is_by_position = not any(roles.signal(key).source in keys for key in roles.names)
-    if is_by_position and width == len(roles.variables):
-        keys = list(roles.variables)
-    advice = (
-        f". An array needs a column for each state and then each input, {len(roles.variables)} in all, "
-        f"and this one has the shape {matrix.shape}"
-    )
+    advice = ""
+    if roles is not None:
+        if width == len(roles.variables) and not any(roles.signal(key).source in keys for key in roles.names):
+            keys = list(roles.variables)
+        advice = (
+            f". An array needs a column for each state and then each input, {len(roles.variables)} in all, "
+            f"and this one has the shape {matrix.shape}"
+        )
     columns = {key: as_column(matrix[:, index], name, key) for index, key in enumerate(keys)}
     return Table.of_columns(name, columns, advice=advice)
 
@@ -196,11 +197,9 @@ def _attach(items: list[Any], role: str, values: list[Any]) -> tuple[list[Any], 
         keys = [role]
     elif isinstance(series_name := getattr(values[0], "name", None), str) and series_name:
         keys = [series_name]
-    else:
-        width = 0 if np.shape(values[0])[1:] == (0,) else None
-        keys = _column_names(values[0]) or unnamed(
-            _as_matrix(values[0], "the inputs").shape[1] if width is None else 0, len(_column_names(items[0]))
-        )
+    elif not (keys := _column_names(values[0])):
+        shape = _as_array(values[0], "the inputs").shape
+        keys = unnamed(shape[1] if len(shape) == 2 else 1, len(_column_names(items[0])))
     if not keys:
         return items, None
     joined = []

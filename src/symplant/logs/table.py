@@ -1,21 +1,26 @@
 """What every reader hands over: named columns, in batches of rows."""
 
+import re
 import unicodedata
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
-from symplant.base.arrays import Ints
+from symplant.base.arrays import Floats, Ints
 from symplant.base.errors import SymplantError, suggest
 
 # A one-dimensional NumPy array of numbers, dates or durations, or else an Arrow array of strings.
 Column = Any
+# Brackets that hold only digits are an index, as in gyro[0].
+_UNIT_IN_BRACKETS = re.compile(r"\s*[(\[](?!\d+[)\]])[^()\[\]]*[)\]]$")
 
 
 class Batch(NamedTuple):
     columns: Sequence[Column]
     # The number by which the user finds each row in the source.
     rows: range | Ints
+    # Whether the source itself says that these rows do not continue the ones before.
+    is_restart: bool = False
 
 
 @dataclass(frozen=True)
@@ -33,6 +38,10 @@ class Table:
     decimal_mark: str | None = None
     # Said after the complaint about a missing column.
     advice: str = ""
+    # The seconds of each row, where the source has a clock of its own. Its columns then are finished signals.
+    times: Floats | None = None
+    # The number of rows of each column, where these may differ.
+    lengths: Sequence[int] = ()
 
     @classmethod
     def of_columns(cls, name: str, columns: Mapping[str, Column], first_row: int = 0, advice: str = "") -> "Table":
@@ -45,7 +54,7 @@ class Table:
                 raise SymplantError(f"{name}: the columns must have the same number of rows, but {listed}")
             yield Batch([values[index] for index in wanted], range(first_row, first_row + len(values[wanted[0]])))
 
-        return cls(name, names, batches, advice=advice)
+        return cls(name, names, batches, advice=advice, lengths=[len(column) for column in values])
 
     def find(self, name: str) -> int | None:
         """The index of the column of that name, or else of the only one that differs just in its spelling."""
@@ -64,7 +73,12 @@ def matches(name: str, names: Sequence[str]) -> list[int]:
         wanted = spelling(name)
         if found := [index for index, other in enumerate(names) if spelling(other) == wanted]:
             return found
-    return []
+    return [index for index, other in enumerate(names) if bare_name(other) == loose_text(name)]
+
+
+def bare_name(name: str) -> str:
+    """A header's name without the comment sign before it or the unit after it."""
+    return _UNIT_IN_BRACKETS.sub("", loose_text(name).lstrip("#% "))
 
 
 def plain_text(text: str) -> str:

@@ -1,0 +1,54 @@
+"""PX4 ULog files. A topic's further instances are `topic:1`, `topic:2`, ..."""
+
+import contextlib
+import io
+import re
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from pyulog import ULog
+
+from symplant.base.errors import SymplantError, suggest, warn
+from symplant.logs.signals import EULER_ANGLES, QUATERNION_ARRAY, Series, Topics, euler_angle, split_source
+
+
+def signals(path: Path, sources: list[str] | None) -> Topics:
+    names = None if sources is None else {re.split(r"[./:]", source.lstrip("/"))[0] for source in sources}
+    log = _load(path, names)
+    if names is not None and names - {data.name for data in log.data_list}:
+        # Only the whole log can show what the user meant.
+        log = _load(path, None)
+    if log.file_corruption:
+        warn(f"{path} is damaged in places; the messages there are missing")
+    topics = {data.name + (f":{data.multi_id}" if data.multi_id else ""): data.data for data in log.data_list}
+    if sources is None:
+        sources = [f"{topic}.{field}" for topic, data in topics.items() for field in _fields(data)]
+    found = Topics()
+    times = {topic: (data["timestamp"].astype(np.int64) - log.start_timestamp) / 1e6 for topic, data in topics.items()}
+    for source in sources:
+        topic, field = split_source(path, re.sub(r":0(?=[./])", "", source), topics)
+        data, (array, _, angle) = topics[topic], field.rpartition(".")
+        if field in data:
+            # Casting a signalling NaN, which unused fields may hold, raises the invalid flag.
+            with np.errstate(invalid="ignore"):
+                found.series[source] = Series(topic, times[topic], data[field].astype(np.float64))
+        elif field in _fields(data):
+            quaternions = np.column_stack([data[f"{array}[{index}]"] for index in range(4)])
+            found.series[source] = Series(topic, times[topic], euler_angle(angle, quaternions), is_euler_angle=True)
+        else:
+            raise SymplantError(f"{path}: {topic} has no field {field!r}; {suggest(field, _fields(data))}")
+    return found
+
+
+def _load(path: Path, names: set[str] | None) -> Any:
+    # pyulog prints its complaints, and standard output is for results.
+    with path.open("rb") as file, contextlib.redirect_stdout(io.StringIO()):
+        return ULog(file, None if names is None else list(names))
+
+
+def _fields(data: dict[str, Any]) -> list[str]:
+    arrays = [field.removesuffix("[3]") for field in data if field.endswith("[3]")]
+    quaternions = [array for array in arrays if QUATERNION_ARRAY.fullmatch(array) and f"{array}[4]" not in data]
+    fields = [field for field in data if not field.startswith(("timestamp", "_padding"))]
+    return fields + [f"{array}.{angle}" for array in quaternions for angle in EULER_ANGLES]

@@ -1,0 +1,109 @@
+import sys
+
+import h5py
+import numpy as np
+import openpyxl
+import pandas as pd
+import polars
+import pytest
+import scipy.io
+from numpy.testing import assert_allclose, assert_array_equal
+
+from symplant.base.errors import SymplantError, SymplantWarning
+from symplant.logs import read
+
+pytestmark = pytest.mark.filterwarnings("error")
+COLUMNS = {"t": np.arange(4) * 0.5, "x": np.array([1.5, np.nan, 3, 4]), "u": np.arange(4)}
+MATRIX = np.arange(8.0).reshape(4, 2)
+
+
+def save_hdf5_mat(path, variables):
+    with h5py.File(path, "w", userblock_size=512) as file:
+        for name, values in variables.items():
+            file.create_dataset(name, data=np.atleast_2d(values.T)).attrs["MATLAB_class"] = np.bytes_("double")
+    with path.open("r+b") as file:
+        file.write(b"MATLAB 7.3 MAT-file".ljust(124) + b"\x00\x02IM")
+
+
+WRITERS = {
+    "a.parquet": lambda path: pd.DataFrame(COLUMNS).to_parquet(path),
+    "a.XLSX": lambda path: pd.DataFrame(COLUMNS).to_excel(path, index=False, startrow=2, startcol=1, engine="openpyxl"),
+    "a.npz": lambda path: np.savez(path, gain=2.0, **COLUMNS),
+    "a.npy": lambda path: np.save(path, pd.DataFrame(COLUMNS).to_records(index=False)),
+    "a.mat": lambda path: scipy.io.savemat(path, COLUMNS | {"gain": 2.0, "note": "text"}),
+    "hdf5.mat": lambda path: save_hdf5_mat(path, COLUMNS),
+}
+
+
+@pytest.mark.parametrize("name", WRITERS)
+def test_every_format_gives_the_same_log_and_refuses_damage(tmp_path, name):
+    WRITERS[name](path := tmp_path / name)
+    log = read(path, states="x", inputs="u", time="t")
+    assert_array_equal(np.column_stack([log.times, log.states, log.inputs]), np.column_stack(list(COLUMNS.values())))
+    with pytest.raises(SymplantError, match=r"no column 'y'; choose from .*x"):
+        read(path, states="y")
+    path.write_bytes(path.read_bytes()[:150])
+    with pytest.raises(SymplantError, match=name):
+        read(path, states="x")
+
+
+@pytest.mark.parametrize("kind", ["parquet", "xlsx", "polars"])
+def test_dates_and_labels(tmp_path, kind):
+    frame = pd.DataFrame({"t": pd.date_range("2024-03-01", periods=4, freq="250ms"), "x": [1, 2, None, 4]})
+    frame["run"] = pd.Categorical(list("aabb"))
+    source = tmp_path / f"a.{kind}"
+    if kind == "polars":
+        source = polars.from_pandas(frame)
+    else:
+        (frame.to_parquet if kind == "parquet" else frame.to_excel)(source)
+    log = read(source, states="x", time="t", trajectory="run")
+    assert_allclose(log.times, [0, 0.25, 0.5, 0.75])
+    assert_array_equal(log["x"], [1, 2, np.nan, 4])
+    assert (log.bounds.tolist(), log["run"].tolist()) == ([0, 2, 4], list("aabb"))
+
+
+def test_each_sheet_with_the_columns_is_a_recording(tmp_path):
+    book = openpyxl.Workbook()
+    book.active.append(["Notes on the bench"])
+    for name in ("slow", "fast"):
+        sheet = book.create_sheet(name)
+        for row in (["x", "u"], ["m", "V"], [1.5, 0], ["2,5", 1]):
+            sheet.append(row)
+    book.save(tmp_path / "a.xlsx")
+    with pytest.warns(SymplantWarning, match="2 sheets"):
+        log = read(tmp_path / "a.xlsx", states="x", inputs="u")
+    assert (log["x"].tolist(), log.bounds.tolist()) == ([1.5, 2.5, 1.5, 2.5], [0, 2, 4])
+    assert log.where(3).endswith("a.xlsx, sheet 'fast', row 4")
+
+
+def test_matrices_are_indexed_as_in_their_own_language(tmp_path):
+    scipy.io.savemat(tmp_path / "a.mat", {"out": {"y": MATRIX, "wide": MATRIX.T}})
+    save_hdf5_mat(tmp_path / "b.mat", {"y": MATRIX})
+    np.savez(tmp_path / "a.npz", y=MATRIX)
+    np.save(tmp_path / "a.npy", MATRIX)
+    assert_array_equal(read(tmp_path / "a.mat", states="out.y(1),out.wide(2)").states, MATRIX)
+    assert_array_equal(read(tmp_path / "b.mat", states="y(1),y(2)").states, MATRIX)
+    assert_array_equal(read(tmp_path / "a.npz", states="y[0],y[1]").states, MATRIX)
+    assert_array_equal(read(tmp_path / "a.npy", states="a", inputs="b").inputs, MATRIX[:, 1:])
+
+
+def test_nothing_is_unpickled(tmp_path):
+    np.savez(tmp_path / "a.npz", x=np.array([1, None], dtype=object))
+    with pytest.raises(SymplantError, match="pickle"):
+        read(tmp_path / "a.npz", states="x")
+
+
+@pytest.mark.parametrize(
+    ("name", "library", "reader", "extra"),
+    [
+        ("a.xlsx", "python_calamine", "workbook", "excel"),
+        ("a.ulg", "pyulog", "ulog", "ulog"),
+        ("a.bag", "rosbags.highlevel", "ros", "ros"),
+    ],
+)
+def test_a_missing_extra_gives_the_install_command(tmp_path, monkeypatch, name, library, reader, extra):
+    monkeypatch.setitem(sys.modules, library, None)
+    monkeypatch.delitem(sys.modules, f"symplant.logs.formats.{reader}", raising=False)
+    (tmp_path / name).touch()
+    with pytest.raises(SymplantError, match=rf"pip install 'symplant\[{extra}\]'"):
+        read(tmp_path / name, states="x")
