@@ -14,7 +14,7 @@ pytestmark = pytest.mark.filterwarnings("error")
 
 
 def timed(times, name="t"):
-    return read({name: times, "x": np.arange(len(times))}, states="x", time=name)
+    return read({name.partition("=")[0]: times, "x": np.arange(len(times))}, states="x", time=name)
 
 
 def test_a_gap_splits():
@@ -95,7 +95,7 @@ def test_midnight_settles_the_order_of_day_and_month(dates):
     assert_array_equal(timed([f"{dates[0]} 23:59:59", f"{dates[1]} 00:00:00"]).times, [0, 1])
 
 
-@pytest.mark.parametrize(("name", "dt"), [("time_ms", 0.02), ("t [µs]", 2e-5), ("TimeUS", 2e-5), ("items", 20)])
+@pytest.mark.parametrize(("name", "dt"), [("time_ms", 0.02), ("t [µs]", 2e-5), ("TimeUS", 2e-5), ("t=t*0.001", 0.02)])
 def test_the_name_may_state_the_unit(name, dt):
     assert timed([0, 20, 40], name).dt == dt
 
@@ -124,3 +124,18 @@ def test_resampling_bridges_neither_missing_cells_nor_gaps():
 def test_an_absurd_step_is_refused():
     with pytest.raises(SymplantError, match="longer --dt"):
         timed([0, 1, 2]).on_even_clock(1e-12)
+
+
+def test_large_whole_steps_without_a_unit_are_doubted():
+    with pytest.warns(SymplantWarning, match="read as seconds, 20 between rows"):
+        assert timed([0, 20, 40], "items").dt == 20
+
+
+def test_a_rate_that_is_no_round_number_does_not_drift():
+    assert timed((np.arange(901) / 30).round(3)).dt == pytest.approx(1 / 30, rel=2e-5)
+
+
+def test_exact_times_survive_decimal_commas_padding_and_empty_cells(tmp_path):
+    (tmp_path / "a.csv").write_text("x;t\n1;\n2; 1700000000,000000001\n3; 1700000000,000001002\n")
+    with pytest.warns(SymplantWarning, match="is missing"):
+        assert_allclose(read(tmp_path / "a.csv", states="x", time="t").times, [math.nan, 0, 1001e-9], rtol=1e-12)

@@ -61,6 +61,8 @@ def test_bad_roles_are_refused(given, message):
             "a b u",
         ),
         (lambda: read(dict(zip("abu", VALUES.T, strict=True)), states="a,b", inputs="u"), "a b u"),
+        (lambda: Log(VALUES[:, :2], states="x1,x2", inputs=VALUES[:, 2]), "x1 x2 x3"),
+        (lambda: read_with(VALUES, Roles("x1,x2", "u")), "x1 x2 u"),
         (lambda: read_with(VALUES, Roles("a,b", "u")), "a b u"),
     ],
 )

@@ -4,7 +4,7 @@ Arrow's own `to_numpy`, `array` and `scalar` import pandas wherever it is instal
 than a whole run of most commands.
 """
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from typing import Any
 
 import numpy as np
@@ -47,12 +47,56 @@ def to_column(array: Any) -> Column:
     return array if kind == pa.large_string() else array.cast(pa.large_string())
 
 
-def cast(texts: Column, kind: Any) -> Column | None:
-    """The texts as a column of that type, or None unless every one of them is spelled in the standard way."""
+def cast(texts: Column, kind: Any, decimal_mark: str | None = None) -> Column | None:
+    """The texts as a column of that type, or None if one is spelled in a way that Arrow does not know.
+
+    Casting a chunk at a time keeps a long column from being held twice.
+    """
+    values, start = None, 0
+    for chunk in _chunks(texts):
+        piece = None if decimal_mark == "," else _try_cast(chunk, kind)
+        if piece is None and (piece := _try_cast(tidy(chunk, decimal_mark), kind)) is None:
+            return None
+        if values is None:
+            values = np.empty(len(texts), piece.dtype)
+        elif values.dtype != piece.dtype:
+            return None
+        values[start : start + len(piece)] = piece
+        start += len(piece)
+    return values
+
+
+def tidy(texts: Column, decimal_mark: str | None) -> Column:
+    """Texts with a decimal point, without padding, and null where empty."""
+    import pyarrow.compute as pc
+
+    texts = pc.utf8_trim_whitespace(texts)
+    if decimal_mark == ",":
+        # A point then is a thousands separator, and must fail the cast.
+        texts = pc.replace_substring(pc.replace_substring(texts, ".", "_"), ",", ".")
+    return pc.if_else(pc.binary_length(texts).cast(pa.bool_()), texts, pa.nulls(1, texts.type)[0])
+
+
+def _try_cast(texts: Column, kind: Any) -> Column | None:
     try:
         return to_column(texts.cast(kind))
     except pa.ArrowInvalid:
         return None
+
+
+def _chunks(texts: Column) -> list[Column]:
+    return list(texts.chunks) if isinstance(texts, pa.ChunkedArray) else [texts]
+
+
+def codes(texts: Column, key: Callable[[str], str]) -> NDArray[np.int32]:
+    """A number for each text, the same where `key` gives the same."""
+    known: dict[str, int] = {}
+    pieces = []
+    for chunk in _chunks(texts):
+        encoded = chunk.dictionary_encode(null_encoding="encode")
+        numbers = [known.setdefault(key(text), len(known)) for text in to_texts(encoded.dictionary)]
+        pieces.append(np.array(numbers, dtype=np.int32)[to_column(encoded.indices)])
+    return np.concatenate(pieces)
 
 
 def to_texts(column: Column) -> list[str]:
@@ -71,7 +115,8 @@ def concatenate(columns: list[Column]) -> Column:
     """One column of all the pieces; of text, if they differ in type."""
     if all(isinstance(column, np.ndarray) and column.dtype == columns[0].dtype for column in columns):
         return np.concatenate(columns)
-    return pa.concat_arrays([from_texts(to_texts(part)) if isinstance(part, np.ndarray) else part for part in columns])
+    texts = [from_texts(to_texts(part)) if isinstance(part, np.ndarray) else part for part in columns]
+    return pa.chunked_array([chunk for part in texts for chunk in _chunks(part)])
 
 
 def _view(array: Any, dtype: str, null: Any) -> NDArray[Any]:

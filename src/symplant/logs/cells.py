@@ -85,7 +85,7 @@ def to_numbers(column: Column, decimal_mark: str | None) -> Floats:
         return column.astype(np.float64, copy=False)
     from symplant.logs import arrow
 
-    numbers: Floats | None = None if decimal_mark == "," else arrow.cast(column, "float64")
+    numbers: Floats | None = arrow.cast(column, "float64", decimal_mark)
     if numbers is None:
         return np.array(standard_numbers(arrow.to_texts(column), decimal_mark), dtype=np.float64)
     return numbers
@@ -99,7 +99,4 @@ def label_changes(labels: Column) -> Bools:
         return changes
     from symplant.logs import arrow
 
-    encoded = labels.dictionary_encode(null_encoding="encode")
-    codes: dict[str, int] = {}
-    same = [codes.setdefault(plain_text(label), len(codes)) for label in arrow.to_texts(encoded.dictionary)]
-    return label_changes(np.array(same, dtype=np.int32)[arrow.to_column(encoded.indices)])
+    return label_changes(arrow.codes(labels, plain_text))

@@ -13,6 +13,8 @@ EVEN = 0.002
 MAX_TICKS = 200_000_000
 # A recording with fewer steps than this cannot show its own rate, and is judged by the whole log's.
 _STEPS_TO_SHOW_RATE = 20
+_SAMPLE = 200_000
+_ROUND_DIGITS = 3
 _SAME_INSTANT = 1e-6
 
 
@@ -30,11 +32,14 @@ def bounds_of(joined: Bools) -> Ints:
 def typical_step(steps: Floats) -> float:
     """The mean of the steps near the median, with no more digits than their scatter supports."""
     median = _lower_median(steps)
-    usual = steps[np.abs(steps - median) <= median / 2]
-    mean = float(usual.mean())
-    doubt = max(float(usual.std()) / np.sqrt(len(usual)), 1e-12 * mean)
-    roundings = (float(f"{mean:.{digits}g}") for digits in range(1, 18))
-    return next(rounded for rounded in roundings if abs(rounded - mean) <= doubt)
+    usual = steps[(steps >= median / 2) & (steps <= 1.5 * median)]
+    mean, scatter = float(usual.mean()), float(_sample(usual).std())
+    for digits in range(1, 17):
+        # A rate that someone chose is a round number. Any other is kept closely enough not to drift.
+        doubt = scatter / (np.sqrt(len(usual)) if digits <= _ROUND_DIGITS else len(usual))
+        if abs((rounded := float(f"{mean:.{digits}g}")) - mean) <= max(doubt, 1e-12 * mean):
+            return rounded
+    return mean
 
 
 def longest_step(steps: Floats) -> float:
@@ -44,20 +49,20 @@ def longest_step(steps: Floats) -> float:
     has to be, so that sampling that is irregular throughout stays in one piece.
     """
     median = _lower_median(steps)
-    scatter = _lower_median(np.abs(steps - median))
+    scatter = _lower_median(np.abs(_sample(steps) - median))
     is_irregular = scatter > median / 5
     return max(1.5 * median, median + (10 if is_irregular else 5) * scatter)
 
 
 def find_gaps(steps: Floats, joined: Bools) -> Bools:
     """Which of the joined steps are gaps. Each recording may have a rate of its own."""
-    limits = np.full(len(steps), longest_step(steps[joined]))
+    gaps: Bools = steps > longest_step(steps[joined])
     bounds = bounds_of(joined)
     if len(bounds) > 2:
         for segment in np.flatnonzero(np.diff(bounds) > _STEPS_TO_SHOW_RATE):
             own = slice(bounds[segment], bounds[segment + 1] - 1)
-            limits[own] = longest_step(steps[own])
-    return joined & (steps > limits)
+            gaps[own] = steps[own] > longest_step(steps[own])
+    return joined & gaps
 
 
 def ticks(start: float, stop: float, dt: float) -> Floats:
@@ -111,5 +116,11 @@ def even_clock(times: Floats, bounds: Ints, dt: float) -> tuple[Floats, Ints, Fl
 
 
 def _lower_median(values: Floats) -> float:
+    values = _sample(values)
     middle = (len(values) - 1) // 2
     return float(np.partition(values, middle)[middle])
+
+
+def _sample(values: Floats) -> Floats:
+    """Enough values for a statistic. They are drawn at random, since a stride could fall in step with a pattern."""
+    return values if len(values) <= _SAMPLE else values[np.random.default_rng(0).integers(len(values), size=_SAMPLE)]

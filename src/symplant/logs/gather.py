@@ -51,7 +51,9 @@ class Gathered:
         is_timed = len(self._times) == len(self._joined)
         if self._times and not is_timed and roles.dt is None:
             raise SymplantError("some of the logs have a clock and some have none; give --dt or --time")
-        self.times: Floats | None = np.concatenate(self._times) if is_timed else None
+        self.times: Floats | None = None
+        if is_timed:
+            self.times = self._times[0] if len(self._times) == 1 else np.concatenate(self._times)
         self._times.clear()
         self.dt = roles.dt
         if roles.trajectory:
@@ -145,11 +147,12 @@ class Gathered:
         if forward.any():
             gaps = clock.find_gaps(steps, forward)
             self.joined = forward & ~gaps
-            typical = clock.typical_step(steps[self.joined])
+            first_gap, steps = steps[np.argmax(gaps)], steps[self.joined]
+            typical = clock.typical_step(steps)
             self.dt = self.dt or typical
             if gaps.any():
                 warn(
-                    f"{self._first(gaps)}: a gap of {steps[np.argmax(gaps)]:.6g} s where the usual step is "
+                    f"{self._first(gaps)}: a gap of {first_gap:.6g} s where the usual step is "
                     f"{typical:.6g} s ({_count(gaps)}); the log is split there"
                 )
 

@@ -2,7 +2,6 @@
 
 import re
 from datetime import UTC, datetime, timedelta
-from decimal import Decimal
 
 import numpy as np
 
@@ -26,6 +25,10 @@ _EPOCH_RANGE = (1e9, 4e9)
 _SERIAL_RANGE, _SERIAL_STEP = (30_000, 60_000), 6e-4
 # Beyond this, a float has too few digits left for nanoseconds.
 _OFFSET_THAT_COSTS_DIGITS = 1e7
+_LARGEST_DECIMAL = 1e21
+_ROWS_AT_A_TIME = 100_000
+# Whole steps from this size on are more often milliseconds or microseconds than seconds.
+_SUSPECT_STEP = 10
 _TIME_OF_DAY = re.compile(r"(?:(\d+):)?(\d+):(\d\d(?:[.,]\d+)?)")
 _DAY_AND_MONTH = re.compile(r"(\d\d?)([-/.])(\d\d?)\2\d{2,4}\b")
 _FRACTION = re.compile(r"(?<=:\d\d)[.,](\d+)")
@@ -46,7 +49,8 @@ def to_seconds(column: Column, label: str, scale: float | None, decimal_mark: st
         return offsets
     if scale is not None:
         return offsets * scale
-    return offsets / _TICKS_PER_SECOND[_unit(origin, offsets, label, source)]
+    offsets /= _TICKS_PER_SECOND[_unit(origin, offsets, label, source)]
+    return offsets
 
 
 def _unit(origin: float, offsets: Floats, label: str, source: str) -> str:
@@ -54,19 +58,25 @@ def _unit(origin: float, offsets: Floats, label: str, source: str) -> str:
     stated = (unit for unit, spelled in _UNIT_SPELLINGS.items() if re.search(rf"(^|[\W_])({spelled})[\])]?$", words))
     if unit := next(stated, None):
         return unit
-    for unit in ("s", "ms", "us", "ns"):
+    for unit in ("ms", "us", "ns"):
         if _EPOCH_RANGE[0] <= origin / _TICKS_PER_SECOND[unit] <= _EPOCH_RANGE[1]:
-            if unit != "s":
-                warn(f"{source}: the time {label!r} was read as {unit} since 1970")
+            warn(f"{source}: the time {label!r} was read as {unit} since 1970")
             return unit
-    if _SERIAL_RANGE[0] < offsets[0] < _SERIAL_RANGE[1] and len(offsets) > 1:
-        steps = np.diff(offsets[:1000])
-        if np.any(steps > 0) and np.median(steps[steps > 0]) < _SERIAL_STEP:
-            raise BadCell(
-                0,
-                f"{float(offsets[0])!r} could be seconds or a spreadsheet's date in days; "
-                "write --time 't=COLUMN*86400' for days or --time 't=COLUMN*1' for seconds",
-            )
+    steps = np.diff(offsets[:1000])
+    steps = steps[steps > 0]
+    if not len(steps):
+        return "s"
+    if _SERIAL_RANGE[0] < offsets[0] < _SERIAL_RANGE[1] and np.median(steps) < _SERIAL_STEP:
+        raise BadCell(
+            0,
+            f"{float(offsets[0])!r} could be seconds or a spreadsheet's date in days; "
+            f"write --time 't={label}*86400' for days or --time 't={label}*1' for seconds",
+        )
+    if np.median(steps) >= _SUSPECT_STEP and not np.any(steps % 1):
+        warn(
+            f"{source}: the time {label!r} has no unit and was read as seconds, {np.median(steps):g} between rows; "
+            f"for milliseconds write --time 't={label}*0.001'"
+        )
     return "s"
 
 
@@ -86,17 +96,10 @@ def _split_origin(values: Column) -> tuple[float, Floats]:
 def _parse(texts: Column, decimal_mark: str | None) -> tuple[float, Floats, bool]:
     """The origin, the offsets from it, and whether they are counts in a unit that is still unknown."""
     import pyarrow as pa
-    import pyarrow.compute as pc
 
     from symplant.logs import arrow
 
-    numbers = None if decimal_mark == "," else arrow.cast(texts, pa.float64())
-    if numbers is None:
-        texts = pc.utf8_trim_whitespace(texts)
-        if decimal_mark != "," or not pc.any(pc.match_substring(texts, ".")).as_py():
-            pointed = pc.replace_substring(texts, ",", ".") if decimal_mark == "," else texts
-            if (numbers := arrow.cast(pointed, pa.float64())) is not None:
-                texts = pointed
+    numbers = arrow.cast(texts, pa.float64(), decimal_mark)
     if numbers is None:
         first = next((text for cell in texts if loose_text(text := cell.as_py() or "") not in MISSING), "0")
         if not is_number(first):
@@ -104,30 +107,33 @@ def _parse(texts: Column, decimal_mark: str | None) -> tuple[float, Floats, bool
                 if (dates := arrow.cast(texts, kind)) is not None:
                     return *_split_origin(dates), False
             return 0.0, _parse_dates(arrow.to_texts(texts)), False
-        texts = arrow.from_texts(standard_numbers(arrow.to_texts(texts), decimal_mark))
+        texts, decimal_mark = arrow.from_texts(standard_numbers(arrow.to_texts(texts), decimal_mark)), None
         numbers = arrow.cast(texts, pa.float64())
     origin, offsets = _split_origin(numbers)
-    if origin and (integers := arrow.cast(texts, pa.int64())) is not None:
+    if not origin or abs(origin) + np.abs(offsets[np.isfinite(offsets)]).max() > _LARGEST_DECIMAL:
+        return origin, offsets, True
+    del numbers
+    if (integers := arrow.cast(texts, pa.int64())) is not None and integers.dtype.kind == "i":
         return *_split_origin(integers), True
-    return origin, _exact_offsets(texts, offsets) if origin else offsets, True
+    _subtract_exactly(texts, decimal_mark, offsets)
+    return origin, offsets, True
 
 
-def _exact_offsets(texts: Column, rounded: Floats) -> Floats:
-    """Offsets from the first time, subtracted in decimal: a float keeps 16 digits, and such times have 19."""
+def _subtract_exactly(texts: Column, decimal_mark: str | None, offsets: Floats) -> None:
+    """Redo the offsets from the first time in decimal: a float keeps 16 digits, and such times have 19."""
     import pyarrow as pa
     import pyarrow.compute as pc
 
     from symplant.logs import arrow
 
-    rows = np.flatnonzero(np.isfinite(rounded))
-    known = texts if len(rows) == len(texts) else arrow.take(texts, rows)
-    try:
-        exact = known.cast(pa.decimal128(37, 15), safe=False)
-        rounded[rows] = arrow.to_column(pc.subtract(exact, exact[0]).cast(pa.float64()))
-    except pa.ArrowInvalid:
-        decimals = [Decimal(text) for text in arrow.to_texts(known)]
-        rounded[rows] = [float(value - decimals[0]) for value in decimals]
-    return rounded
+    origin = None
+    for start in range(0, len(texts), _ROWS_AT_A_TIME):
+        part = offsets[start : start + _ROWS_AT_A_TIME]
+        if len(rows := np.flatnonzero(np.isfinite(part))):
+            known = arrow.tidy(arrow.take(texts[start : start + _ROWS_AT_A_TIME], rows), decimal_mark)
+            exact = known.cast(pa.decimal128(37, 15), safe=False)
+            origin = exact[0] if origin is None else origin
+            part[rows] = arrow.to_column(pc.subtract(exact, origin).cast(pa.float64()))
 
 
 def _parse_dates(cells: list[str]) -> Floats:

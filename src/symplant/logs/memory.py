@@ -44,7 +44,7 @@ def table_of(item: Any, name: str, roles: Roles | None) -> Table:
     keys = unnamed(width)
     advice = ""
     if roles is not None:
-        if width == len(roles.variables) and not any(roles.signal(key).source in keys for key in roles.names):
+        if width == len(roles.variables) and not all(roles.signal(key).source in keys for key in roles.variables):
             keys = list(roles.variables)
         advice = (
             f". An array needs a column for each state and then each input, {len(roles.variables)} in all, "
@@ -199,7 +199,8 @@ def _attach(items: list[Any], role: str, values: list[Any]) -> tuple[list[Any], 
         keys = [series_name]
     elif not (keys := _column_names(values[0])):
         shape = _as_array(values[0], "the inputs").shape
-        keys = unnamed(shape[1] if len(shape) == 2 else 1, len(_column_names(items[0])))
+        width, taken = shape[1] if len(shape) == 2 else 1, _column_names(items[0])
+        keys = [key for key in unnamed(width + len(taken), len(taken)) if key not in taken][:width]
     if not keys:
         return items, None
     joined = []

@@ -22,9 +22,8 @@ def write_csv(path: PathLike, columns: Mapping[str, Column]) -> None:
         if isinstance(column, np.ndarray) and column.dtype.kind in "iuf":
             arrays.append(arrow.from_numbers(column))
             continue
-        encoded = (
-            arrow.from_texts(arrow.to_texts(column)) if isinstance(column, np.ndarray) else column
-        ).dictionary_encode()
+        whole = arrow.from_texts(arrow.to_texts(column)) if isinstance(column, np.ndarray) else arrow.to_column(column)
+        encoded = whole.dictionary_encode()
         texts = [_inert(text) for text in arrow.to_texts(encoded.dictionary)]
         needs_quotes |= any(mark in "".join(texts) for mark in ',"\r\n')
         arrays.append(arrow.from_texts(texts).take(encoded.indices))
