@@ -168,3 +168,16 @@ def test_reading_and_writing_csv_does_not_import_pandas(tmp_path):
     )
     result = subprocess.run([sys.executable, "-c", script], cwd=tmp_path, capture_output=True, text=True, check=True)
     assert result.stdout.strip() == "False"
+
+
+@pytest.mark.parametrize("time", ["t_ms", "t=t_ms", "s=t_ms*0.001", "t_ms=t_ms*0.002", "clock_us=t_ms"])
+@pytest.mark.parametrize("step", [None, 0.001])
+def test_a_written_time_keeps_its_meaning(tmp_path, time, step):
+    log = read({"t_ms": [0, 2, 4], "x": [1, 2, 3], "y": [7, 8, 9]}, states="x=y,y=x*2", time=time)
+    if step:
+        with pytest.warns(SymplantWarning, match="resampled"):
+            log = log.on_even_clock(step)
+    log.write_csv(tmp_path / "out.csv")
+    again = read_with(tmp_path / "out.csv", log.roles)
+    assert_allclose(again.times, log.times)
+    assert_allclose(again.states, log.states)

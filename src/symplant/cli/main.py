@@ -8,6 +8,7 @@ from typing import Any
 import click
 
 from symplant.base.errors import SymplantError, SymplantWarning
+from symplant.cli.inspect import inspect
 from symplant.cli.using import evaluate, show, simulate
 
 
@@ -33,6 +34,7 @@ def commands() -> None:
 
 
 for command in (
+    inspect,
     show,
     evaluate,
     simulate,

@@ -53,10 +53,19 @@ def to_seconds(column: Column, label: str, scale: float | None, decimal_mark: st
     return offsets
 
 
-def _unit(origin: float, offsets: Floats, label: str, source: str) -> str:
+def seconds_per_tick(label: str) -> float:
+    """What one count of a time column stands for, judged by its name alone."""
+    return 1 / _TICKS_PER_SECOND[_stated_unit(label) or "s"]
+
+
+def _stated_unit(label: str) -> str | None:
     words = loose_text(re.sub(r"(?<=[a-z])(?=[A-Z])", " ", label))
     stated = (unit for unit, spelled in _UNIT_SPELLINGS.items() if re.search(rf"(^|[\W_])({spelled})[\])]?$", words))
-    if unit := next(stated, None):
+    return next(stated, None)
+
+
+def _unit(origin: float, offsets: Floats, label: str, source: str) -> str:
+    if unit := _stated_unit(label):
         return unit
     for unit in ("ms", "us", "ns"):
         if _EPOCH_RANGE[0] <= origin / _TICKS_PER_SECOND[unit] <= _EPOCH_RANGE[1]:

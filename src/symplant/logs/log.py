@@ -19,7 +19,7 @@ from symplant.logs import clock, memory
 from symplant.logs.formats import open_tables
 from symplant.logs.gather import CLOCK_COLUMN, Gathered, Provenance
 from symplant.logs.roles import PERIOD_OF_UNIT, Names, Roles, checked_step
-from symplant.logs.table import Column, matches
+from symplant.logs.table import Column
 
 
 class Log:
@@ -130,29 +130,16 @@ class Log:
         log = self.with_values(np.column_stack(states), self.inputs[held], bounds)
         log.times, log.dt = instants, step
         log._source_rows = before if self._source_rows is None else self._source_rows[before]
-        warn(
-            f"the time steps range from {steps.min():.4g} to {steps.max():.4g} s, so the log was resampled "
-            f"to {step:.6g} s: states interpolated, inputs held"
-        )
+        found = " to ".join(dict.fromkeys(f"{end:.4g}" for end in (steps.min(), steps.max())))
+        warn(f"the log has steps of {found} s and was resampled to {step:.6g} s: states interpolated, inputs held")
         return log
 
     def write_csv(self, path: PathLike) -> None:
         """Write the columns in full precision, so that reading the file with the same roles gives this log."""
-        from symplant.logs.writing import write_csv
+        from symplant.logs.writing import as_read, write_csv
 
         columns = {name: self._column(name) for name in self._names()}
-        signals = {name: self.roles.signal(name) for name in columns}
-        targets = [matches(signal.source, list(columns)) for signal in signals.values()]
-        if sorted(targets) == [[index] for index in range(len(columns))]:
-            # The short names are the sources' own, as in x=x*0.001. Reading will take the file for a source,
-            # so the values go back to where they came from.
-            names, finished = list(columns), dict(columns)
-            for (name, (_, scale)), [target] in zip(signals.items(), targets, strict=True):
-                is_scaled = scale is not None and (name in self.roles.variables or self._source_rows is not None)
-                columns[names[target]] = finished[name] / scale if is_scaled else finished[name]
-        elif self.roles.time and signals[self.roles.time].scale is not None:
-            columns[self.roles.time] = self.times
-        write_csv(path, columns)
+        write_csv(path, as_read(columns, self.roles, self.times, is_resampled=self._source_rows is not None))
 
     def _names(self) -> list[str]:
         roles = self.roles

@@ -8,12 +8,31 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.csv
 
+from symplant.base.arrays import Floats
 from symplant.base.files import PathLike, replacing
 from symplant.logs import arrow
 from symplant.logs.cells import is_number
-from symplant.logs.table import Column
+from symplant.logs.instants import seconds_per_tick
+from symplant.logs.roles import Roles
+from symplant.logs.table import Column, matches
 
 _FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
+
+
+def as_read(columns: dict[str, Column], roles: Roles, times: Floats | None, is_resampled: bool) -> dict[str, Column]:
+    """The columns in the units in which reading them with the same roles will take them."""
+    names = list(columns)
+    targets = [matches(roles.signal(name).source, names) for name in names]
+    # With short names that are the sources' own, as in x=x*0.001, the file will be taken for a source.
+    is_source = sorted(targets) == [[index] for index in range(len(names))]
+    written = dict(columns)
+    for name, target in zip(names, targets, strict=True):
+        key, scale = (names[target[0]], roles.signal(name).scale) if is_source else (name, None)
+        if name == roles.time and times is not None and (is_resampled or (name in roles.signals and not is_source)):
+            written[key] = times / (scale or seconds_per_tick(key))
+        else:
+            written[key] = columns[name] / scale if scale and name in roles.variables else columns[name]
+    return written
 
 
 def write_csv(path: PathLike, columns: Mapping[str, Column]) -> None:
