@@ -7,6 +7,7 @@ if TYPE_CHECKING:
     from symplant.base.errors import SymplantError as SymplantError
     from symplant.base.errors import SymplantWarning as SymplantWarning
     from symplant.dynamics.model import Model as Model
+    from symplant.estimator.regressor import SymbolicRegressor as SymbolicRegressor
     from symplant.logs import Log as Log
     from symplant.logs import read as read
     from symplant.workflows.loading import load as load
@@ -15,6 +16,7 @@ if TYPE_CHECKING:
 _HOMES = {
     "Log": "logs",
     "Model": "dynamics.model",
+    "SymbolicRegressor": "estimator.regressor",
     "SymplantError": "base.errors",
     "SymplantWarning": "base.errors",
     "load": "workflows.loading",

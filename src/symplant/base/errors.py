@@ -1,6 +1,8 @@
 """The one error and the one warning that users see."""
 
 import difflib
+import math
+import numbers
 import warnings
 from collections.abc import Iterable
 
@@ -15,6 +17,16 @@ class SymplantWarning(UserWarning):
 
 def warn(message: str) -> None:
     warnings.warn(message, SymplantWarning, stacklevel=2)
+
+
+def check_count(name: str, value: object, low: int, high: int) -> None:
+    if isinstance(value, bool) or not isinstance(value, numbers.Integral) or not low <= int(value) <= high:
+        raise SymplantError(f"{name} must be a whole number from {low:,} to {high:,}, not {value!r}")
+
+
+def check_positive(name: str, value: object) -> None:
+    if isinstance(value, bool) or not isinstance(value, numbers.Real) or not 0 < float(value) < math.inf:
+        raise SymplantError(f"{name} must be a positive number, not {value!r}")
 
 
 def suggest(name: str, known: Iterable[str]) -> str:

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from symplant.base.arrays import Floats
-from symplant.base.errors import SymplantError
+from symplant.base.errors import SymplantError, check_count
 from symplant.base.tables import aligned
 from symplant.dynamics import simulation
 from symplant.dynamics.equations import Equations
@@ -14,7 +14,6 @@ from symplant.dynamics.linear import linear_model
 from symplant.dynamics.prediction import Prediction, predict
 from symplant.dynamics.track import Track, tile
 from symplant.logs import Log, wrap
-from symplant.search.problem import check_count
 
 if TYPE_CHECKING:
     from symplant.dynamics.model import Model

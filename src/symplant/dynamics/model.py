@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from symplant.base.arrays import Floats
-from symplant.base.errors import SymplantError
+from symplant.base.errors import SymplantError, check_count
 from symplant.base.files import PathLike
 from symplant.base.tables import aligned
 from symplant.dynamics import evaluation, handwritten, simulation
@@ -22,7 +22,6 @@ from symplant.expr import number, simplify, variable
 from symplant.expr.program import Program
 from symplant.logs import Log, Roles, read_with
 from symplant.logs.roles import PERIOD_OF_UNIT, Names
-from symplant.search.problem import check_count
 
 _FIRST_ROW, _SECOND_ROW = np.array([1]), np.array([2])
 
@@ -165,7 +164,7 @@ class Model:
     @property
     def extended_state(self) -> list[Any]:
         """The states, then each past value that the equations need and those on the way to it."""
-        oldest = {name: 0 for name in self.roles.variables}
+        oldest = dict.fromkeys(self.roles.variables, 0)
         for leaf in self.numeric.variables():
             oldest[leaf.name] = min(oldest[leaf.name], leaf.shift)
         past = [variable(name, -lag) for name, shift in oldest.items() for lag in range(1, 1 - shift)]

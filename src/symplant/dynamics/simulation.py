@@ -6,12 +6,11 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from symplant.base.arrays import Floats, Ints
-from symplant.base.errors import SymplantError, warn
+from symplant.base.errors import SymplantError, check_count, warn
 from symplant.dynamics.equations import Equations
 from symplant.dynamics.prediction import Prediction, predict
 from symplant.dynamics.track import Track
 from symplant.logs import Log
-from symplant.search.problem import check_count
 
 if TYPE_CHECKING:
     from symplant.dynamics.model import Model

@@ -3,7 +3,7 @@
 import math
 
 from symplant.base.documents import Document, check_version, read_document, write_document
-from symplant.base.errors import SymplantError
+from symplant.base.errors import SymplantError, check_count
 from symplant.base.files import PathLike
 from symplant.dynamics import handwritten
 from symplant.dynamics.equations import Equations
@@ -13,7 +13,6 @@ from symplant.dynamics.uncertainty import Uncertainty
 from symplant.expr import to_text
 from symplant.logs import Roles
 from symplant.logs.roles import checked_step
-from symplant.search.problem import check_count
 
 FORMAT = "symplant model"
 VERSION = 1

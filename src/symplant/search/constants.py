@@ -12,7 +12,7 @@ from symplant.expr.kernels import BLEND, SCALE, backward, forward
 from symplant.search.graph import has_constant
 from symplant.search.layout import Workspace
 from symplant.search.least_squares import add_column, fit_weights
-from symplant.search.scoring import description_length, score
+from symplant.search.scoring import description_length, leverage_charge, score
 from symplant.search.vectors import fill, set_product
 
 _SETTLED = 0.03  # nats; a step that promises less is not taken
@@ -53,6 +53,7 @@ def tune(space: Workspace, graph: Record, steps: int, to_beat: float) -> None:
         columns = ledger.columns
         hoped = description_length(ledger, error - _OPTIMISM * promised, graph.size, graph.constants)
         if steps <= 0 or graph.score - hoped < _OPTIMISM * _SETTLED or not hoped < to_beat:
+            graph.score += leverage_charge(space, graph)
             return
         for term in range(terms):
             ledger.kept_roots[term] = graph.roots[term]

@@ -9,6 +9,7 @@ from symplant.base.arrays import Floats, Record
 from symplant.expr import Expr, simplify, total
 from symplant.expr.program import Program
 from symplant.search.method import State
+from symplant.search.scoring import NATS_PER_NODE
 
 
 @dataclass(frozen=True)
@@ -20,13 +21,15 @@ class Formula:
     error: float  # weighted sum of squares on the rows searched
     size: int
     score: float  # description length on those rows
+    charge: float  # the part of the score that grows with the price, at a price of 1
 
     @classmethod
     def of(cls, graph: Record, variables: int) -> "Formula":
         terms = int(graph["terms"])
         program = Program(graph["nodes"][: graph["count"]].copy(), variables, graph["roots"][:terms].copy())
         weights = graph["weights"][:terms].copy()
-        return cls(program, weights, float(graph["error"]), int(graph["size"]), float(graph["score"]))
+        charge = NATS_PER_NODE * int(graph["size"]) + int(graph["constants"])
+        return cls(program, weights, float(graph["error"]), int(graph["size"]), float(graph["score"]), charge)
 
     def state(self) -> State:
         """A state from which any search method starts at this model."""

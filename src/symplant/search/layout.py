@@ -68,7 +68,6 @@ LEDGER = np.dtype(
         ("best_score", "f8"),  # on the front
         ("best_error", "f8"),
         ("improved_at", "i8"),  # the work done when the best score last fell by much
-        ("knobs", "f8", (24,)),
         ("columns", "i8"),  # in the basis
         ("owners", "i8", (MAX_COLUMNS,)),  # the node whose constant each column after the terms belongs to
         ("triangle", "f8", (MAX_COLUMNS, MAX_COLUMNS)),  # column j is the sum of triangle[j, i]*basis[i], i <= j

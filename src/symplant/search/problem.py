@@ -6,7 +6,7 @@ from dataclasses import dataclass, field, replace
 import numpy as np
 
 from symplant.base.arrays import Floats, Ints
-from symplant.base.errors import SymplantError, suggest
+from symplant.base.errors import SymplantError, check_count, suggest
 from symplant.expr import OPERATORS
 from symplant.search.layout import MAX_DEPTH, MAX_TERMS, MAX_VARIABLES, Rows
 
@@ -106,11 +106,6 @@ class Problem:
             return at_points[..., : rows.plain]
         sums = np.add.reduceat(at_points[..., rows.places] * rows.factors, rows.starts[:-1], axis=-1)
         return np.concatenate([at_points[..., : rows.plain], sums], axis=-1)
-
-
-def check_count(name: str, value: object, low: int, high: int) -> None:
-    if isinstance(value, bool) or not isinstance(value, int | np.integer) or not low <= value <= high:
-        raise SymplantError(f"{name} must be a whole number from {low:,} to {high:,}, not {value!r}")
 
 
 def _floats(array: Floats) -> Floats:

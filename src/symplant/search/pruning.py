@@ -11,6 +11,8 @@ from symplant.search.layout import NONE, Workspace
 from symplant.search.scoring import description_length, is_tame, offer_to_front
 
 _STEPS = 12
+# Nats above the score to beat, at the usual price, that pruning may still win back.
+_WORTH_TUNING, _WORTH_PRUNING = 6, 12
 _MAX_FAILED_CUTS = 2
 
 
@@ -18,13 +20,13 @@ _MAX_FAILED_CUTS = 2
 def settle(space: Workspace, graph: Record, spare: Record, to_beat: float) -> None:
     """Tune and prune a compact graph, and offer every stage to the front. `spare` is overwritten."""
     ledger = space.ledger
-    tune(space, graph, _STEPS, to_beat + ledger.knobs[4] * ledger.price)
+    tune(space, graph, _STEPS, to_beat + _WORTH_TUNING * ledger.price)
     if not is_tame(space, graph):
         graph.score = math.inf
         return
     offer_to_front(space, graph)
     failures = 0
-    while graph.score < to_beat + ledger.knobs[5] * ledger.price:
+    while graph.score < to_beat + _WORTH_PRUNING * ledger.price:
         if failures == 0:
             _estimate_cuts(ledger, graph)
         cut, expected = NONE, graph.score
@@ -67,7 +69,11 @@ def _estimate_cuts(ledger: Record, graph: Record) -> None:
             variance += inverse[j] * inverse[j]
         if column < terms:
             root = graph.roots[column]
-            cut, distance, saved = column, graph.weights[column], 2 if root == ledger.one else graph.traits[root].size + 3
+            cut, distance, saved = (
+                column,
+                graph.weights[column],
+                2 if root == ledger.one else graph.traits[root].size + 3,
+            )
         else:
             node = graph.nodes[ledger.owners[column]]
             if node.op == CONSTANT:

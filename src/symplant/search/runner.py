@@ -2,7 +2,7 @@
 
 import math
 import time
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -10,7 +10,7 @@ from symplant.base.errors import SymplantError, suggest
 from symplant.base.workers import interrupted
 from symplant.search.formula import Formula, Front
 from symplant.search.layout import Workspace
-from symplant.search.method import Method, State
+from symplant.search.method import Method, Run, State
 from symplant.search.problem import Problem
 from symplant.search.sngp.run import SngpRun
 from symplant.search.workspace import new_workspace
@@ -20,9 +20,11 @@ METHODS: dict[str, Method] = {"sngp": SngpRun}
 # A pass over the points costs about this much on a modest core. It only sets the unit of `Budget.work`.
 _SECONDS_PER_POINT = 0.23e-9
 _OVERHEAD_POINTS = 110
-_SLICE_SECONDS = 0.01
+_SLICE_SECONDS = 0.005
 _FIRST_SLICE_PASSES = 20_000
-_EXACT = 1e-14  # of the total squared error: what is left is the rounding of the data
+_SAMPLES_PER_PRICE = 40
+_STAGES = 3
+EXACT = 1e-14  # of the total squared error: what is left is the rounding of the data
 
 
 @dataclass(frozen=True)
@@ -36,16 +38,39 @@ class Budget:
 def search(
     problem: Problem,
     state: State | None = None,
-    budget: Budget = Budget(),  # noqa: B008
+    budget: Budget = Budget(),
     seed: int | tuple[int, ...] = 0,
     method: str = "sngp",
 ) -> tuple[Front, State]:
     """Return the best model of each size, and a state from which a search on other rows can go on.
 
-    It ends early on Ctrl-C, and soon after it fits the rows to their precision.
+    With many samples a fresh run starts at a high price of size and lowers it in stages, since at the true
+    price it would pile up small corrections before it has found the large terms. It ends early on Ctrl-C, and
+    soon after it fits the rows to their precision.
     """
-    space = new_workspace(problem, int(np.random.SeedSequence(seed).generate_state(1, np.uint64)[0]))
-    run = method_named(method)(problem, space, state)
+    opening = problem.samples / _SAMPLES_PER_PRICE / problem.price
+    markups = np.geomspace(opening, 1, _STAGES).tolist() if state is None and opening > 2 else [1.0]
+    share = Budget(budget.work / len(markups), budget.seconds and budget.seconds / len(markups))
+    found: list[Formula] = []
+    for markup, stage_seed in zip(
+        markups, np.random.SeedSequence(seed).generate_state(_STAGES, np.uint64), strict=False
+    ):
+        stage = replace(problem, price=markup * problem.price)
+        space = new_workspace(stage, int(stage_seed))
+        run = method_named(method)(stage, space, state)
+        _advance(stage, space, run, share)
+        front = Front.of(
+            Formula.of(space.front[slot], len(problem.points)) for slot in np.flatnonzero(space.front["count"])
+        )
+        state = run.state(front.best)
+        surcharge = stage.price - problem.price
+        found += [replace(formula, score=formula.score - surcharge * formula.charge) for formula in front]
+    assert state is not None
+    return Front.of(found), state
+
+
+def _advance(problem: Problem, space: Workspace, run: Run, budget: Budget) -> None:
+    """Kernels do not see Ctrl-C or the clock, so they run in short slices."""
     run.advance(0)  # compiles, which the clock does not count
     deadline = math.inf if budget.seconds is None else time.perf_counter() + budget.seconds
     pass_seconds = _SECONDS_PER_POINT * (problem.points.shape[1] + len(problem.rows.places) + _OVERHEAD_POINTS)
@@ -56,9 +81,6 @@ def search(
         done = int(space.ledger["work"])
         if interrupted() or time.perf_counter() > deadline or _is_solved(space):
             break
-    filled = np.flatnonzero(space.front["count"])
-    front = Front.of(Formula.of(space.front[slot], len(problem.points)) for slot in filled)
-    return front, run.state(front.best)
 
 
 def refit(problem: Problem, formula: Formula) -> Formula:
@@ -75,5 +97,5 @@ def method_named(name: str) -> Method:
 def _is_solved(space: Workspace) -> bool:
     """An exact fit gets as long again to become simpler."""
     ledger = space.ledger
-    is_exact = ledger["best_error"] < _EXACT * ledger["total_error"] + ledger["exact_error"]
+    is_exact = ledger["best_error"] < EXACT * ledger["total_error"] + ledger["exact_error"]
     return bool(is_exact and ledger["work"] > 2 * ledger["improved_at"] + _FIRST_SLICE_PASSES)

@@ -7,27 +7,31 @@ from symplant.base.compiling import inner
 from symplant.expr.kernels import ABS, SCALE, SQUARE, VARIABLE
 from symplant.expr.operators import Argument
 from symplant.search.graph import extract, has_constant, is_linear
-from symplant.search.layout import FRONT_SLOTS, Workspace
-from symplant.search.vectors import dot, extent
+from symplant.search.layout import COLUMN, FRONT_SLOTS, RESIDUAL, Workspace
+from symplant.search.vectors import dot, extent, fill
 
 _PERIODIC, _POSITIVE, _NON_NEGATIVE = int(Argument.PERIODIC), int(Argument.POSITIVE), int(Argument.NON_NEGATIVE)
 _POLE_MARGIN = 0.05  # the distance kept from a pole, as a share of the argument's range
 _ZERO_MARGIN = 0.002  # the same for a bare variable, whose zero is where physics puts poles
 _SAMPLES_PER_RADIAN = 5.0  # a faster wave can pass through any noise
+NATS_PER_NODE = 0.8
+_LEAST_SLACK = 1e-4  # below a leverage of 1
 _NOTABLE = 0.5  # nats
 _EXACT_SIZES = 48  # larger models share slots of the front, in steps of a few percent
 
 
 @inner
 def description_length(ledger: Record, error: float, size: int, constants: int) -> float:
-    """Nats to state the model, and the data given the model, up to a constant."""
+    """Nats to state the model, and the data given the model, up to a constant.
+
+    Counting only the degrees of freedom that are left charges each constant for the digits that it needs.
+    """
     freedom = ledger.samples - constants
     if freedom < 1 or not error < math.inf:
         return math.inf
     unexplained = max(error, ledger.exact_error) / freedom / (ledger.total_error / ledger.samples)
-    k = ledger.knobs
-    charge = ledger.price * (k[0] * size + k[1] * constants)
-    return float(0.5 * (ledger.samples - k[2] * constants) * math.log(unexplained) + charge)
+    charge = ledger.price * (NATS_PER_NODE * size + constants)
+    return float(0.5 * freedom * math.log(unexplained) + charge)
 
 
 @inner
@@ -40,6 +44,27 @@ def score(ledger: Record, graph: Record) -> None:
     for i in range(ledger.one + 1, graph.count):
         graph.constants += has_constant(graph.nodes[i].op)
     graph.score = description_length(ledger, graph.error, graph.size, graph.constants)
+
+
+@inner
+def leverage_charge(space: Workspace, graph: Record) -> float:
+    """Nats by which leaving each row out predicts worse than the number of constants accounts for.
+
+    A term that bends to meet one or two rows has them at a leverage near 1, and is wild just beside them.
+    """
+    ledger, leverage, residual = space.ledger, space.vectors[COLUMN], space.vectors[RESIDUAL]
+    fill(leverage, 0.0)
+    for column in range(ledger.columns):
+        direction = space.basis[column]
+        for row in range(len(leverage)):
+            leverage[row] += direction[row] * direction[row]
+    ledger.work += ledger.columns + 6
+    fitted = left_out = ledger.exact_error
+    for row in range(space.rows.first_bound):
+        inflated = residual[row] / max(1 - leverage[row], _LEAST_SLACK)
+        fitted, left_out = fitted + residual[row] * residual[row], left_out + inflated * inflated
+    usual = 1 - ledger.columns / (ledger.samples + 1)
+    return float(0.5 * ledger.samples * math.log(max(left_out / fitted * usual * usual, 1.0)))
 
 
 @inner

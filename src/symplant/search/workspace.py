@@ -22,8 +22,6 @@ from symplant.search.problem import Problem
 
 _SHARES = {"mul": 4, "add": 2}  # of the draws of a function; the others have one each
 _ROUNDING = 1e-14  # relative to the target
-KNOBS = np.zeros(24)
-KNOBS[:20] = [0.8, 1.0, 1.0, 0.2, 6, 12, 80, 0.1, 12, 4, 0.35, 0.25, 6, 6, 3, 0.15, 5, 24, 3, 0]
 
 
 def new_workspace(problem: Problem, seed: int) -> Workspace:
@@ -40,7 +38,6 @@ def new_workspace(problem: Problem, seed: int) -> Workspace:
     ledger["has_bounds"] = rows.first_bound < len(rows.target)
     ledger["random"] = seed
     ledger["best_score"] = ledger["best_error"] = np.inf
-    ledger["knobs"] = KNOBS
     target, scale = rows.target[: rows.first_bound], rows.scale[: rows.first_bound]
     ledger["exact_error"] = max(_ROUNDING**2 * np.sum((scale * target) ** 2), 1e-290)
     centred = scale * (target - np.average(target, weights=scale**2))

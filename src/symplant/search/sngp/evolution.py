@@ -25,6 +25,13 @@ CURRENT, BEST, TRIAL, SPARE = range(4)
 GRAPHS = 4
 LINEAR, ADD_TERM, SWAP_TERM, NUDGE_TERM, KICK, RESUME = range(6)
 _MIN_IMPROVEMENT = 1e-3  # nats
+_WANDERING = 6  # nats by which a model may trail the best and still be the one that is kicked
+_WORTH_A_TRIAL = 5  # nats that tuning may find beyond what projection promises
+_PATIENCE_PER_TERM = 4  # generations
+_KICKS_BEFORE_RESTART = 6
+_MAX_KICKED_TERMS = 3
+_SWAPS_OF_TWO = 0.15  # the share of swaps in which one new term stands in for two
+_BATCH_PER_COLUMN = 3  # building the basis and scoring the batch then cost about the same
 _PASSES_PER_MUTATION = 2
 
 
@@ -65,22 +72,22 @@ def _choose_move(ledger: Record, counters: Record, current: Record) -> int:
         return RESUME
     if counters.linear_start:
         return LINEAR
-    if counters.stale > ledger.knobs[8] + ledger.knobs[9] * current.terms:
+    if counters.stale > _PATIENCE_PER_TERM * (3 + current.terms):
         return KICK
     chance = uniform(ledger)
-    if current.terms == 0 or chance < (ledger.knobs[10] if current.terms <= ledger.max_terms else 0.1):
+    if current.terms == 0 or chance < (0.35 if current.terms <= ledger.max_terms else 0.1):
         return ADD_TERM
-    return NUDGE_TERM if chance > 1 - ledger.knobs[11] else SWAP_TERM
+    return NUDGE_TERM if chance > 0.75 else SWAP_TERM
 
 
 @inner
 def _kick(ledger: Record, counters: Record, current: Record, best: Record, trial: Record, spare: Record) -> bool:
     counters.failed_kicks += 1
-    extract(ledger, current if current.score < best.score + ledger.knobs[12] else best, spare)
-    if counters.failed_kicks > ledger.knobs[13]:
+    extract(ledger, current if current.score < best.score + _WANDERING else best, spare)
+    if counters.failed_kicks > _KICKS_BEFORE_RESTART:
         spare.terms, counters.failed_kicks, best.score = 0, 0, math.inf
         counters.wants_new_tail = 1
-    for _ in range(1 + below(ledger, int(ledger.knobs[14])) if spare.terms else 0):
+    for _ in range(1 + below(ledger, _MAX_KICKED_TERMS) if spare.terms else 0):
         spare.roots[below(ledger, spare.terms)] = NONE
     for slot in range(TRIED_SLOTS):
         counters.tried[slot] = 0
@@ -96,7 +103,7 @@ def _propose(space: Workspace, population: Population, move: int, trial: Record)
     old_root = graph.roots[focus] if focus < terms else NONE
     second, second_root = focus, old_root
     if move == SWAP_TERM:
-        if uniform(ledger) < ledger.knobs[15]:
+        if uniform(ledger) < _SWAPS_OF_TWO:
             second = below(ledger, terms)
             second_root = graph.roots[second]
         graph.roots[focus] = graph.roots[second] = NONE
@@ -121,8 +128,8 @@ def _screen(space: Workspace, population: Population, move: int, old_root: int, 
         context += rest.traits[rest.roots[term]].key
     size = rest.size + 3 - (graph.traits[old_root].size + 3 if move == NUDGE_TERM else 0)
     winner, winning_slot = NONE, 0
-    to_beat = graph.score + (0.0 if move == LINEAR else ledger.knobs[16] * ledger.price)
-    batch = ledger.one + 1 if move == LINEAR else int(ledger.knobs[17] + ledger.knobs[18] * ledger.columns)
+    to_beat = graph.score + (0.0 if move == LINEAR else _WORTH_A_TRIAL * ledger.price)
+    batch = ledger.one + 1 if move == LINEAR else _BATCH_PER_COLUMN * (8 + ledger.columns)
     for draw in range(batch):
         graph.count = counters.kept
         if move == LINEAR or (draw == 0 and move == ADD_TERM):
@@ -141,20 +148,19 @@ def _screen(space: Workspace, population: Population, move: int, old_root: int, 
         if node > ledger.one and is_linear(graph.nodes[node].op):
             continue
         slot = (context + graph.traits[node].key) % TRIED_SLOTS
-        constants = _count_constants(ledger, graph, node)
-        if counters.tried[slot] > (ledger.knobs[19] if constants and move != NUDGE_TERM else 0):
+        if counters.tried[slot]:
             continue
         forward(graph.nodes, counters.kept, graph.count, population.values)
         ledger.work += PASSES_PER_NODE * (graph.count - counters.kept)
         gain = gain_of(space, population.values[node])
         total_size = size + (graph.traits[node].size if node != ledger.one else -1)
-        constants = rest.constants + 1 + (0 if move == NUDGE_TERM else constants)
+        constants = rest.constants + 1 + (0 if move == NUDGE_TERM else _count_constants(ledger, graph, node))
         expected = description_length(ledger, max(error - gain, 0.0), total_size, constants)
         if gain > 0 and expected < to_beat:
             winner, winning_slot, to_beat = node, slot, expected
             keep_new_nodes(ledger, population)
     graph.count = counters.kept
-    counters.tried[winning_slot] += winner != NONE
+    counters.tried[winning_slot] |= winner != NONE
     return winner
 
 

@@ -1,7 +1,5 @@
 """Mutations. Each redirects one link and copies the nodes that depend on it, so the original stays usable."""
 
-import math
-
 from symplant.base.arrays import Record
 from symplant.base.compiling import inner
 from symplant.expr.kernels import ABS, ADD, CONSTANT, DIV, MAX, MIN, MUL, SCALE, SHIFT, SUB, arity
@@ -11,7 +9,7 @@ from symplant.search.graph import append, is_linear
 from symplant.search.layout import NONE
 from symplant.search.sngp.population import HEAD_NODES, Population, blend, transformed_variable
 
-_ANY, _SCALED, _PERIODIC = int(Argument.ANY), int(Argument.SCALED), int(Argument.PERIODIC)
+_SCALED, _PERIODIC = int(Argument.SCALED), int(Argument.PERIODIC)
 _NON_NEGATIVE = int(Argument.NON_NEGATIVE)
 _NUDGE = 0.01  # small enough that the change to the term is its derivative
 
@@ -78,7 +76,7 @@ def _applied(ledger: Record, population: Population, node: int) -> int:
 def new_term(ledger: Record, population: Population) -> int:
     """Any node of the population, or a few new tail nodes over one."""
     graph, chance = population.graph, uniform(ledger)
-    node = transformed_variable(ledger, graph) if chance > 1 - ledger.knobs[7] else _operand(ledger, population)
+    node = transformed_variable(ledger, graph) if chance > 0.9 else _operand(ledger, population)
     if chance < 0.12:
         return node
     node = _applied(ledger, population, node)

@@ -23,7 +23,7 @@ TRIED_SLOTS = 1 << 13
 _BASIC_CONSTANTS = (1.0, 2.0, 0.5, math.pi)
 _HEAD_FUNCTIONS = (ADD, SUB, MUL, DIV)
 _MAX_TRANSFORMED = 8
-_ROOM_FOR_A_MUTATION = 3 * MAX_DEPTH
+_LIBRARY_NODES = MAX_LIBRARY_NODES // 2  # the other half is room for a generation's mutations
 
 COUNTERS = np.dtype(
     [
@@ -35,7 +35,7 @@ COUNTERS = np.dtype(
         ("model_nodes", "i8"),
         ("head", "f8", (HEAD_NODES,)),
         ("path", "i8", (4 * MAX_DEPTH,)),
-        ("tried", "u1", (TRIED_SLOTS,)),  # how often each move has been tried, by hash
+        ("tried", "u1", (TRIED_SLOTS,)),  # the moves tried since the last kick, by hash
     ]
 )
 
@@ -63,7 +63,7 @@ def adopt(ledger: Record, population: Population, model: Record) -> None:
     graph, counters = population.graph, population.counters
     first = ledger.one + 1
     counters.model_nodes = model.count - first
-    if counters.kept < first or counters.wants_new_tail or graph.count > first + _library(ledger):
+    if counters.kept < first or counters.wants_new_tail or graph.count > first + _LIBRARY_NODES:
         graph.count, counters.wants_new_tail = first, 0
         counters.kept = min(counters.kept, first)
         _draw_head(ledger, counters.head)
@@ -78,13 +78,8 @@ def adopt(ledger: Record, population: Population, model: Record) -> None:
 
 
 @inner
-def _library(ledger: Record) -> int:
-    return int(min(ledger.knobs[6], MAX_LIBRARY_NODES - _ROOM_FOR_A_MUTATION))
-
-
-@inner
 def is_crowded(ledger: Record, population: Population) -> bool:
-    return bool(population.graph.count > ledger.one + 1 + population.counters.model_nodes + _library(ledger))
+    return bool(population.graph.count > ledger.one + 1 + population.counters.model_nodes + _LIBRARY_NODES)
 
 
 @inner

@@ -1,0 +1,1 @@
+"""Symbolic regression for static problems, as a scikit-learn estimator."""

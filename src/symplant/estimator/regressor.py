@@ -1,0 +1,115 @@
+"""`SymbolicRegressor`."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike
+from sklearn.base import BaseEstimator, RegressorMixin
+from sklearn.utils import check_random_state
+from sklearn.utils.validation import check_is_fitted, validate_data
+
+from symplant.base.arrays import Floats
+from symplant.base.errors import SymplantError, check_positive
+from symplant.base.workers import interruptible
+from symplant.expr import Expr, to_text, variable
+from symplant.expr.program import Program
+from symplant.search import Formula, Grammar
+from symplant.search.regression import Regression
+from symplant.search.rounding import rounded
+from symplant.search.runner import EXACT
+
+_LARGEST_VALUE = 1e100
+_ROUNDING_ROWS = 2_000
+
+
+class SymbolicRegressor(RegressorMixin, BaseEstimator):  # type: ignore[misc]
+    """Find a short formula for y.
+
+    Parameters
+    ----------
+    method : the search method.
+    functions : the functions that terms may use, as a list or a comma-separated string.
+    terms, depth : the most terms, and the most levels in a term.
+    effort : times the usual amount of search. The same `random_state` gives the same formula on any `n_jobs`.
+    max_seconds : search for this long instead, by the clock, unless an exact formula turns up sooner.
+    n_jobs : how many cores to use; None or -1 is all.
+    random_state : a seed.
+
+    Attributes
+    ----------
+    expression_ : the formula. `equation_` is its text and `size_` its number of nodes.
+    front_ : (formula, training RMSE) for the best formula of each size, from small to large.
+    """
+
+    def __init__(
+        self,
+        method: str = "sngp",
+        *,
+        functions: str | Sequence[str] | None = None,
+        terms: int | None = None,
+        depth: int | None = None,
+        effort: float = 1.0,
+        max_seconds: float | None = None,
+        n_jobs: int | None = None,
+        random_state: Any = None,
+    ):
+        self.method = method
+        self.functions = functions
+        self.terms = terms
+        self.depth = depth
+        self.effort = effort
+        self.max_seconds = max_seconds
+        self.n_jobs = n_jobs
+        self.random_state = random_state
+
+    def fit(self, X: ArrayLike, y: ArrayLike) -> "SymbolicRegressor":
+        table, target = validate_data(self, X, y, dtype=np.float64, y_numeric=True)
+        points, target = table.T, target.astype(np.float64)
+        if max(np.abs(points).max(), np.abs(target).max()) > _LARGEST_VALUE:
+            raise SymplantError(f"the data has values beyond {_LARGEST_VALUE:g}; use larger units")
+        check_positive("effort", self.effort)
+        if self.max_seconds is not None:
+            check_positive("max_seconds", self.max_seconds)
+        seed = int(check_random_state(self.random_state).randint(2**31 - 1))
+        regression = Regression(points, target, Grammar.of(self.functions, self.terms, self.depth), self.method, seed)
+        with interruptible():
+            self._front = regression.solve(self.effort, self.max_seconds, self.n_jobs)
+        self._rows_scored = regression.rows_compared
+        self.expression_ = self._finished(self._front.best, points[:, :_ROUNDING_ROWS], target[:_ROUNDING_ROWS])
+        return self
+
+    def predict(self, X: ArrayLike) -> Floats:
+        check_is_fitted(self)
+        return self._values(self.expression_, validate_data(self, X, dtype=np.float64, reset=False).T)
+
+    @property
+    def equation_(self) -> str:
+        return to_text(self.expression_, digits=6)
+
+    @property
+    def size_(self) -> int:
+        return self.expression_.size
+
+    @property
+    def front_(self) -> list[tuple[Expr, float]]:
+        leaves = self._leaves()
+        return [(formula.expression(leaves), (formula.error / self._rows_scored) ** 0.5) for formula in self._front]
+
+    def __str__(self) -> str:
+        return f"y = {self.equation_}" if hasattr(self, "expression_") else repr(self)
+
+    def _leaves(self) -> list[Expr]:
+        names = getattr(self, "feature_names_in_", [f"x{index}" for index in range(self.n_features_in_)])
+        return [variable(str(name)) for name in names]
+
+    def _values(self, expr: Expr, points: Floats) -> Floats:
+        values: Floats = Program.compile([expr], self._leaves())(points)[0]
+        return values
+
+    def _finished(self, formula: Formula, points: Floats, target: Floats) -> Expr:
+        def squared_error(expr: Expr) -> float:
+            return float(np.sum((self._values(expr, points) - target) ** 2))
+
+        expr, whole = formula.expression(self._leaves()), float(target @ target)
+        return rounded(expr, squared_error, EXACT**2 * whole) if squared_error(expr) <= EXACT * whole else expr

@@ -1,0 +1,79 @@
+"""Plain regression as a set of independent runs, of which the shortest description wins."""
+
+import itertools
+import math
+import time
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from symplant.base.arrays import Floats
+from symplant.base.workers import interrupted, spread, worker_count
+from symplant.search.formula import Front
+from symplant.search.problem import Grammar, Problem
+from symplant.search.runner import EXACT, Budget, refit, search
+
+_SEARCH_ROWS = 2_000  # more rows add little to the choice of terms
+_FINAL_ROWS = 30_000
+_USUAL_RUNS = 8
+_WORK_PER_ROW = 2.5e-4
+_SHORTEST_RUN = 0.04
+
+
+@dataclass(frozen=True)
+class Regression:
+    """Data and settings. `extend` may add rows to each problem made of the data."""
+
+    points: Floats
+    target: Floats
+    grammar: Grammar
+    method: str = "sngp"
+    seed: int = 0
+    extend: Callable[[Problem], Problem] = lambda problem: problem
+
+    def solve(self, effort: float = 1.0, seconds: float | None = None, jobs: int | None = 1) -> Front:
+        """Spend `effort` times the usual work, or else `seconds`."""
+        run_work = max(_SHORTEST_RUN, _WORK_PER_ROW * min(len(self.target), _SEARCH_ROWS))
+        if seconds is None:
+            runs = math.ceil(_USUAL_RUNS * math.sqrt(effort))
+            budget = Budget(run_work * effort * _USUAL_RUNS / runs)
+            fronts = spread(lambda index: self._run(index, budget), range(runs), jobs, "searching")
+        else:
+            self._run(0, Budget(0.0))  # compiles, which the clock does not count
+            deadline, workers = time.perf_counter() + seconds, worker_count(jobs)
+            runs = max(1, round(math.sqrt(seconds / run_work * min(seconds / run_work, _USUAL_RUNS))))
+            chains = spread(lambda first: self._run_until(deadline, first, workers, runs), range(workers), jobs)
+            fronts = [front for chain in chains for front in chain]
+        return Front.of(itertools.chain(*fronts))
+
+    @property
+    def rows_compared(self) -> int:
+        """How many rows the errors on the front are summed over."""
+        return min(len(self.target), _FINAL_ROWS)
+
+    def problem(self, most_rows: int, draw: int = 0) -> Problem:
+        points, target = self.points, self.target
+        if len(target) > most_rows:
+            rows = np.sort(np.random.default_rng((self.seed, draw)).choice(len(target), most_rows, replace=False))
+            points, target = points[:, rows], target[rows]
+        return self.extend(Problem.regression(points, target, grammar=self.grammar))
+
+    def _run(self, index: int, budget: Budget) -> Front:
+        front, _ = search(self.problem(_SEARCH_ROWS, index), None, budget, (self.seed, index), self.method)
+        if len(self.target) <= _SEARCH_ROWS or budget.work == 0:
+            return front
+        # Runs saw different rows, so they are compared after tuning on the same larger set.
+        common = self.problem(_FINAL_ROWS)
+        common = replace(common, price=max(1.0, common.samples / (5 * _SEARCH_ROWS)))
+        return Front.of(refit(common, formula) for formula in (front[len(front) // 3], front.best))
+
+    def _run_until(self, deadline: float, first: int, stride: int, runs: int) -> list[Front]:
+        fronts = []
+        for place in range(runs):
+            left = max(deadline - time.perf_counter(), 1e-3)
+            fronts.append(self._run(first + place * stride, Budget(math.inf, left / (runs - place))))
+            is_exact = fronts[-1].best.error <= EXACT * np.var(self.target) * self.rows_compared
+            if is_exact or interrupted() or time.perf_counter() > deadline:
+                break
+        return fronts
