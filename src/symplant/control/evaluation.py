@@ -1,0 +1,245 @@
+"""Running a policy in closed loop, and measuring how it did."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from symplant.base.arrays import Bools, Floats
+from symplant.base.documents import Document
+from symplant.base.errors import SymplantError
+from symplant.base.tables import aligned
+from symplant.control.axes import Axis, mesh, scattered
+from symplant.control.history import StateSpace
+from symplant.control.policy import Policy
+from symplant.control.process import Process
+from symplant.control.task import MAX_STEPS
+from symplant.dynamics.model import Model
+from symplant.search.problem import check_count
+
+Plant = Model | Callable[[Floats, Floats], ArrayLike]
+MAX_SAMPLES = 20_000_000  # of all runs together
+_STARTS_BY_AXES = {1: 15, 2: 9, 3: 4, 4: 3}  # on each axis
+_SCATTERED_STARTS = 100
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Outcome:
+    """Closed-loop runs. One that diverged is NaN from there on; it counts as failed, with a return of -inf."""
+
+    states: Floats  # (runs, steps + 1, states); angles are not wrapped
+    inputs: Floats  # (runs, steps, inputs)
+    returns: Floats  # of each run: the discounted sum of the task's reward
+    axes: tuple[Axis, ...]
+    dt: float | None
+
+    @property
+    def has_goal(self) -> bool:
+        return any(axis.goal is not None for axis in self.axes)
+
+    @property
+    def mean_return(self) -> float:
+        return float(self.returns.mean())
+
+    @cached_property
+    def errors(self) -> Floats:
+        """Like `states`: the distance from the goal, 0 for a state without one, and inf once a run has diverged."""
+        columns = [
+            np.abs(axis.error(self.states[..., i])) * (axis.goal is not None) for i, axis in enumerate(self.axes)
+        ]
+        errors: Floats = np.nan_to_num(np.stack(columns, axis=-1), nan=np.inf, posinf=np.inf)
+        return errors
+
+    @cached_property
+    def steps_to_goal(self) -> Floats:
+        """For each run, the step from which it stays within every tolerance; inf if it ends outside."""
+        inside = np.all(self.errors <= [min(axis.tolerance, 1e300) for axis in self.axes], axis=-1)
+        stayed = np.cumprod(inside[:, ::-1], axis=1).sum(axis=1)
+        return np.where(stayed > 0, inside.shape[1] - stayed, np.inf)
+
+    @property
+    def reached(self) -> Bools:
+        return np.isfinite(self.steps_to_goal)
+
+    @property
+    def success_rate(self) -> float:
+        return float(self.reached.mean())
+
+    @property
+    def time_to_goal(self) -> float:
+        """The mean over the runs that reached it, in seconds, or in steps if the model has no dt."""
+        return float(self.steps_to_goal[self.reached].mean() * (self.dt or 1)) if self.reached.any() else np.inf
+
+    @property
+    def mean_distance(self) -> float:
+        """The mean over runs and steps of the distance to the goal in position, which leaves out a heading."""
+        is_position = [bool(axis.period) == bool(self._unit.period) for axis in self.axes]
+        return float(np.hypot.reduce(self._scaled_errors[:, 1:, is_position], axis=-1).mean())
+
+    @property
+    def final_error(self) -> float:
+        """The mean over runs of the last state's distance to the goal."""
+        return float(np.hypot.reduce(self._scaled_errors[:, -1], axis=-1).mean())
+
+    @property
+    def shortfall(self) -> str | None:
+        """What to tell the user if some runs missed the goal or diverged."""
+        runs, missed = len(self.returns), np.flatnonzero(~self.reached)
+        if not len(missed):
+            return None
+        start = ", ".join(
+            f"{axis.name} = {at:.4g}" for axis, at in zip(self.axes, self.states[missed[0], 0], strict=True)
+        )
+        failure = f"does not reach the goal in {self.inputs.shape[1]} steps" if self.has_goal else "diverges"
+        return f"the policy {failure} from {len(missed)} of {runs} starts, such as {start}"
+
+    def to_dict(self) -> Document:
+        """The figures, with None for one that is not finite."""
+        names = ["mean_return", *["success_rate", "time_to_goal", "mean_distance", "final_error"] * self.has_goal]
+        figures = {name: value if np.isfinite(value := getattr(self, name)) else None for name in names}
+        return {"runs": len(self.returns), "steps": self.inputs.shape[1], **figures}
+
+    def __str__(self) -> str:
+        rows = [["mean return", f"{self.mean_return:.5g}"]]
+        if self.has_goal:
+            time = f"{self.time_to_goal:.3g} {'s' if self.dt else 'steps'}" if self.reached.any() else "never"
+            rows += [
+                [
+                    "at the goal",
+                    f"{self.reached.sum()} of {len(self.returns)} runs, after {self.inputs.shape[1]} steps",
+                ],
+                ["mean time to the goal", time],
+                ["mean distance", f"{self.mean_distance:.3g}"],
+                ["mean final error", f"{self.final_error:.3g}"],
+            ]
+        return aligned(rows)
+
+    __repr__ = __str__
+
+    @property
+    def _unit(self) -> Axis:
+        return next((axis for axis in self.axes if axis.goal is not None), self.axes[0])
+
+    @property
+    def _scaled_errors(self) -> Floats:
+        """Each state's range is stretched to that of the first state with a goal."""
+        stretch: Floats = np.array([self._unit.width / axis.width for axis in self.axes])
+        return self.errors * stretch
+
+
+def default_starts(process: Process) -> Floats:
+    """The task's starts, or else the middles of equal cells; round a circle they begin opposite the goal."""
+    axes = process.state_axes
+    if process.task.starts:
+        return np.array([[start[axis.name] for axis in axes] for start in process.task.starts])
+    if len(axes) not in _STARTS_BY_AXES:
+        return scattered(axes, _SCATTERED_STARTS, np.random.default_rng(0))
+    shares = np.arange(count := _STARTS_BY_AXES[len(axes)]) / count
+    return mesh(
+        [
+            axis.wrapped(axis.focus + axis.width * (shares - 0.5))
+            if axis.is_circle
+            else axis.low + axis.width * (shares + 0.5 / count)
+            for axis in axes
+        ]
+    )
+
+
+def evaluate(policy: Policy, plant: Plant | None, starts: ArrayLike | None, steps: int | None) -> Outcome:
+    process = policy.process
+    steps = process.task.steps if steps is None else steps
+    check_count("steps", steps, 1, MAX_STEPS)
+    first = default_starts(process) if starts is None else _checked_starts(starts, process.model.states)
+    if len(first) * steps > MAX_SAMPLES:
+        raise SymplantError(f"{len(first):,} runs of {steps:,} steps are over the limit of {MAX_SAMPLES:,} samples")
+    if isinstance(plant, Model):
+        states, inputs = _run(policy, first, steps, _ModelPlant(plant, policy, first, _holds(plant, policy)))
+    elif plant is None:
+        states, inputs = _run(policy, first, steps, _ModelPlant(process.model, policy, first, 1))
+    elif callable(plant):
+        # One run after the other, so that the function may be a machine, or a simulator with a memory.
+        runs = [_run(policy, start[None], steps, _row_by_row(plant)) for start in first]
+        states, inputs = (np.concatenate(parts) for parts in zip(*runs, strict=True))
+    else:
+        raise SymplantError(f"a plant is a Model or a function of the state and the inputs, not {type(plant).__name__}")
+    with np.errstate(all="ignore"):
+        rewards = process.task_rewards(states[:, :-1].reshape(-1, first.shape[1]), inputs.reshape(-1, inputs.shape[2]))
+        returns = rewards.reshape(len(first), steps) @ process.task.discount ** np.arange(steps)
+    is_sound = np.isfinite(returns) & np.isfinite(states[:, -1]).all(axis=1)
+    return Outcome(states, inputs, np.where(is_sound, returns, -np.inf), process.state_axes, policy.dt)
+
+
+def _run(
+    policy: Policy, starts: Floats, steps: int, advance: Callable[[Floats, Floats], Floats]
+) -> tuple[Floats, Floats]:
+    process, space = policy.process, policy.process.space
+    states = np.full((len(starts), steps + 1, starts.shape[1]), np.nan)
+    inputs = np.full((len(starts), steps, len(space.inputs)), np.nan)
+    states[:, 0], is_live = starts, np.ones(len(starts), bool)
+    extended = space.at_rest(starts, process.actions[0])
+    for step in range(steps):
+        chosen = policy.answers(extended)
+        is_live &= np.isfinite(chosen[:, 0])
+        if not is_live.any():
+            break
+        following = advance(states[:, step], chosen)
+        is_live &= np.isfinite(following).all(axis=1)
+        inputs[is_live, step], states[is_live, step + 1] = chosen[is_live], following[is_live]
+        extended = space.shifted(extended, chosen, states[:, step + 1])
+    return states, inputs
+
+
+class _ModelPlant:
+    """Signals are matched by name. States that the policy does not know stay hidden from it, and start at 0."""
+
+    def __init__(self, plant: Model, policy: Policy, starts: Floats, holds: int):
+        known = policy.process.model
+        if not set(known.states) <= set(plant.states) or set(known.inputs) != set(plant.inputs):
+            raise SymplantError(
+                f"the plant needs the policy's states {known.states} and inputs {known.inputs}, "
+                f"and has {plant.states} and {plant.inputs}"
+            )
+        self._space, self._holds = StateSpace.of(plant), holds
+        self._seen = [plant.states.index(name) for name in known.states]
+        self._driven = [known.inputs.index(name) for name in plant.inputs]
+        states = np.zeros((len(starts), len(plant.states)))
+        states[:, self._seen] = starts
+        self._extended = self._space.at_rest(states, policy.process.actions[0, self._driven])
+
+    def __call__(self, states: Floats, inputs: Floats) -> Floats:
+        for _ in range(self._holds):
+            self._extended = self._space.step(self._extended, inputs[:, self._driven])
+        return self._extended[:, self._seen]
+
+
+def _holds(plant: Model, policy: Policy) -> int:
+    """How many of its own steps the plant takes for one of the policy's."""
+    if plant.dt is None or policy.dt is None:
+        ratio = policy.process.model.equations.stride / plant.equations.stride
+    else:
+        ratio = policy.dt / (plant.dt * plant.equations.stride)
+    if abs(ratio - round(ratio)) > 0.01 * ratio:
+        raise SymplantError(f"one step of the policy is {ratio:.4g} steps of the plant, and must be a whole number")
+    return round(ratio)
+
+
+def _row_by_row(plant: Callable[[Floats, Floats], ArrayLike]) -> Callable[[Floats, Floats], Floats]:
+    def advance(states: Floats, inputs: Floats) -> Floats:
+        following = np.asarray(plant(states[0].copy(), inputs[0].copy()), np.float64)
+        if following.size != states.size:
+            raise SymplantError(f"the plant returned {following.size} values for a state of {states.size}")
+        return following.reshape(states.shape)
+
+    return advance
+
+
+def _checked_starts(starts: ArrayLike, names: tuple[str, ...]) -> Floats:
+    rows = np.asarray(starts, np.float64)
+    has_shape = rows.shape[-1:] == (len(names),) or (len(names) == 1 and rows.ndim <= 1)
+    if not has_shape or not rows.size or not np.isfinite(rows).all():
+        raise SymplantError(
+            f"starts has the shape {rows.shape}; it needs one or more rows of finite values for {names}"
+        )
+    return rows.reshape(-1, len(names))

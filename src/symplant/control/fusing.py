@@ -1,0 +1,33 @@
+"""Shorter programs for the look-ahead, which runs the same few expressions millions of times."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from symplant.expr import OPERATORS, Expr, number
+from symplant.expr.program import Program
+
+
+def fused_program(outputs: Sequence[Expr], variables: Sequence[Expr]) -> Program:
+    """Like `Program.compile`, with constants folded and carried by the nodes that use them."""
+    with np.errstate(all="ignore"):
+        return Program.compile([output.fold(_fused) for output in outputs], variables)
+
+
+def _fused(node: Expr, args: list[Expr]) -> Expr:
+    if not args:
+        return node
+    if all(arg.is_constant for arg in args):
+        return number(OPERATORS[node.op].reference(*(arg.value for arg in args)))
+    left, right = args[0], args[-1]
+    if node.op in ("add", "mul") and (left.is_constant or (left.op == "scale" and not right.is_constant)):
+        left, right = right, left
+    if node.op in ("mul", "div") and right.is_constant and abs(right.value) > 1e-300:
+        return Expr("scale", (left,), right.value if node.op == "mul" else 1 / right.value)
+    if node.op in ("add", "sub"):
+        sign = 1.0 if node.op == "add" else -1.0
+        if right.is_constant:
+            return Expr("shift", (left,), sign * right.value)
+        if right.op == "scale":
+            return Expr("blend", (left, right.args[0]), sign * right.value)
+    return Expr(node.op, tuple(args))

@@ -1,0 +1,143 @@
+"""Fuzzy V-iteration (Buşoniu, Ernst, De Schutter and Babuška, Automatica 46, 2010).
+
+Naively: repeat `V[node] = max(reward + discount * V(successor))` over all actions until it settles. The same
+fixed point comes sooner if each such pass is followed by cheap sweeps under the actions that it chose, and if
+the first passes try only a few actions. Successors are computed anew in each pass, so memory grows with the
+grid and not with the actions.
+"""
+
+import math
+
+import numpy as np
+
+from symplant.base import progress
+from symplant.base.arrays import Floats
+from symplant.base.errors import SymplantError, warn
+from symplant.base.workers import interrupted, spread, worker_count
+from symplant.control.axes import mesh
+from symplant.control.grid import Grid
+from symplant.control.kernels import SUCCESSOR, WORTH, locate, sweep
+from symplant.control.lookahead import Lookahead
+from symplant.control.probing import reward_span
+from symplant.control.process import Process
+
+MAX_BYTES = 4 * 10**9
+MAX_GRID_AXES = 12
+_TRANSITIONS = 10_000_000  # a default grid has about this many pairs of a point and an action
+_MAX_DEFAULT_NODES = 400_000
+_FEWEST_POINTS, _MOST_POINTS = 7, 151  # on an axis of a default grid
+_PAST_INPUT_POINTS = 5
+_SETTLED = 0.002  # of the reward's span: the largest change in the last pass
+# After this much work it is enough that the mean change is small, and that no point has made a leap.
+_AMPLE_TRANSITIONS, _SETTLED_ON_AVERAGE, _LEAP = 8_000_000, 0.02, 10.0
+_GENTLE = 0.2  # of an input's reach
+_SWEEPS = 12  # at most, after a pass
+_MAX_PASSES = 2000
+_SLICE_TRANSITIONS = 1_000_000  # between looks at Ctrl-C
+_SHARED_TRANSITIONS = 400_000  # a smaller pass is over before threads have started
+_TIE_BREAK = 1e-6  # of the reward's span, at the far end of an axis
+
+
+def fuzzy_iteration(process: Process, effort: float = 1.0, jobs: int | None = None) -> Grid:
+    knots = _knots(process, effort)
+    nodes, span = mesh(knots), reward_span(process)
+    shape = tuple(map(len, knots))
+    # From below, the values only rise, so an early stop never promises more than the policy can deliver.
+    flat = Grid(knots, np.zeros(shape))
+    first = Lookahead(process, flat, process.actions[:1]).choices(nodes)[:, WORTH]
+    lowest = first[np.isfinite(first)].min(initial=0.0) / (1 - process.task.discount)
+    grid = Grid(knots, np.full(shape, lowest))
+    stages = _action_stages(process)
+    with progress.bar("value iteration", len(stages)) as advance:
+        for actions in stages:
+            _settle(process, grid, nodes, actions, span, actions is not stages[0], jobs)
+            advance()
+    if process.task.reward is None:
+        # All of the goal is worth the same. A trace of slope makes the policy keep to its middle, not its edge.
+        for axis, column in zip(process.axes, nodes.T, strict=True):
+            if axis.goal is not None:
+                grid.values[...] -= _TIE_BREAK * span * np.abs(axis.error(column) / axis.width).reshape(shape)
+    return grid
+
+
+def _settle(
+    process: Process, grid: Grid, nodes: Floats, actions: Floats, span: float, is_warm: bool, jobs: int | None
+) -> None:
+    table, sizes, knots = grid.values.reshape(-1), grid.sizes, grid.padded_knots
+    choices, corners = np.empty((len(nodes), SUCCESSOR + len(sizes))), np.empty(len(nodes), np.int64)
+    scratch = np.empty((2, 2 ** len(sizes)))
+    workers = worker_count(jobs) if len(nodes) * len(actions) >= _SHARED_TRANSITIONS else 1
+    lookaheads = [Lookahead(process, grid, actions) for _ in range(workers)]
+    rows = max(1, min(_SLICE_TRANSITIONS // len(actions), -(-len(nodes) // workers)))
+
+    def choose_share(worker: int) -> None:
+        for first in range(worker * rows, len(nodes), workers * rows):
+            if not interrupted():
+                lookaheads[worker].choices(nodes[first : first + rows], choices[first : first + rows])
+
+    for passes in range(1, _MAX_PASSES + 1):
+        spread(choose_share, range(workers), workers)
+        if interrupted():
+            return
+        worth = np.where(choices[:, WORTH] > -math.inf, choices[:, WORTH], table)
+        changes = np.abs(worth - table)
+        change = float(changes.max())
+        table[:] = worth
+        locate(knots, sizes, choices, corners)
+        # Successors are mostly worth more than their nodes, so from the best node down one sweep does much.
+        order = np.argsort(-worth, kind="stable")
+        for _ in range(_SWEEPS):
+            moved = sweep(sizes, choices, corners, order, process.task.discount, table, scratch)
+            if moved < 0.05 * change or interrupted():
+                break
+        is_ample = passes * len(nodes) * len(actions) > _AMPLE_TRANSITIONS and (is_warm or passes > _SWEEPS)
+        is_calm = changes.mean() < _SETTLED_ON_AVERAGE * span * (1 if is_warm else 0.1) and change < _LEAP * span
+        if change < _SETTLED * span or (is_ample and is_calm):
+            return
+    warn(f"the values had not settled after {_MAX_PASSES} passes; a lower discount would help")
+
+
+def _action_stages(process: Process) -> list[Floats]:
+    """First each input at its ends, its mildest level and a gentle one on either side; then all actions."""
+    actions = process.actions
+    is_landmark = np.ones(len(actions), bool)
+    for levels in actions.T:
+        ends = np.array([levels.min(), levels.max()])
+        wanted = np.array([levels[0], *ends, *(levels[0] + _GENTLE * (ends - levels[0]))])
+        is_landmark &= np.isin(levels, levels[np.abs(levels - wanted[:, None]).argmin(axis=1)])
+    few = actions[is_landmark]
+    return [few, actions] if 2 * len(few) < len(actions) else [actions]
+
+
+def _knots(process: Process, effort: float) -> tuple[Floats, ...]:
+    counts = _counts(process, effort)
+    nodes, axes = math.prod(counts), process.axes
+    needed = 8 * nodes * (2 * len(axes) + SUCCESSOR + 7)
+    if needed > MAX_BYTES or len(axes) > MAX_GRID_AXES:
+        shape = " x ".join(f"{count:,} ({axis.name})" for count, axis in zip(counts, axes, strict=True))
+        raise SymplantError(
+            f"a grid of {shape} has {nodes:,} points and needs {needed / 1e9:,.3g} GB; the limits are "
+            f"{MAX_BYTES // 10**9} GB and {MAX_GRID_AXES} axes. Give fewer points in the task"
+            + (", fit the model with a lower order" if process.space.past else "")
+            + ", or use the method value, which needs no grid"
+        )
+    is_timed = process.task.reward is None
+    knots = tuple(axis.knots(count, is_timed or axis.points is None) for axis, count in zip(axes, counts, strict=True))
+    for axis, line in zip(process.state_axes, knots, strict=False):
+        if is_timed and not np.any(np.abs(axis.error(line)) <= axis.tolerance):
+            raise SymplantError(
+                f"no point of states.{axis.name} lies within the tolerance of its goal, so the grid never sees the "
+                "reward; add the goal to its points, or leave points out"
+            )
+    return knots
+
+
+def _counts(process: Process, effort: float) -> list[int]:
+    """The task's counts. The axes that it leaves open share what is left of the default size."""
+    counts = [len(axis.points) if isinstance(axis.points, tuple) else axis.points or 0 for axis in process.axes]
+    for place, leaf in enumerate(process.space.variables):
+        if leaf.name in process.task.inputs:
+            counts[place] = max(2, min(len(process.task.inputs[leaf.name]), _PAST_INPUT_POINTS))
+    room = effort * min(_TRANSITIONS / len(process.actions), _MAX_DEFAULT_NODES) / math.prod(filter(None, counts))
+    each = int(min(max(room ** (1 / max(counts.count(0), 1)), _FEWEST_POINTS), _MOST_POINTS * max(effort, 1) ** 0.5))
+    return [count or each | 1 for count in counts]

@@ -1,0 +1,120 @@
+"""Filling in what a task leaves open, by trying the model over the task's ranges."""
+
+import math
+
+import numpy as np
+
+from symplant.base.arrays import Floats
+from symplant.base.errors import SymplantError, warn
+from symplant.control.axes import TURN_SLACK, scattered
+from symplant.control.process import Process
+from symplant.control.task import Task, TaskLike
+from symplant.dynamics.model import Model
+from symplant.logs.roles import PERIOD_OF_UNIT
+
+_PROBES = 512
+_PROBE_STEPS = 60
+_KEEP_ACTION = 0.9  # the chance that a probe holds its action for another step
+_CHANGE_MARGIN = 1.1
+_EXTRAPOLATION = 0.5  # of the range in training
+
+
+def prepare(model: Model, task: TaskLike) -> Process:
+    """The process, with every state's `angle`, `change` and `overshoot` settled."""
+    if not isinstance(model, Model):
+        raise SymplantError(f"control needs a Model, not {type(model).__name__}; open a file with symplant.load")
+    process = Process(model, Task.of(task))
+    with np.errstate(all="ignore"):
+        process = process.with_states("angle", dict.fromkeys(_undeclared_angles(process), True))
+        span, changes = reward_span(process), _largest_changes(process)
+    states, remembered = process.task.states, {leaf.name for leaf in process.space.past}
+    unset = [name for name in model.states if name in remembered and states[name].change is None]
+    process = process.with_states("change", {name: _CHANGE_MARGIN * changes[name] for name in unset})
+    # Clipping alone lets a plan lean on a wall that the machine does not have. So overshoot costs what the way
+    # back would: a step of the worst reward for each step's worth of distance.
+    open_ended = [
+        axis.name for axis in process.state_axes if not axis.is_circle and states[axis.name].overshoot is None
+    ]
+    return process.with_states("overshoot", {name: span / changes[name] for name in open_ended})
+
+
+def reward_span(process: Process) -> float:
+    """How far apart the best and the worst reward lie."""
+    if process.task.reward is None:
+        return 1.0
+    states, inputs = _probes(process)
+    states[0] = [axis.focus for axis in process.state_axes]
+    rewards = process.task_rewards(states, inputs)
+    if not np.isfinite(rewards).all():
+        row = np.flatnonzero(~np.isfinite(rewards))[0]
+        point = zip(process.model.roles.variables, [*states[row], *inputs[row]], strict=True)
+        raise SymplantError("the reward is not finite at " + ", ".join(f"{name} = {at:.4g}" for name, at in point))
+    if not process.task_reward.variables():
+        raise SymplantError("the reward is a constant, so every action is as good as any other")
+    return float(np.ptp(rewards)) or 1.0
+
+
+def warn_of_extrapolation(process: Process) -> None:
+    model, task = process.model, process.task
+    asked = {name: state.range for name, state in task.states.items()}
+    asked |= {name: (levels[0], levels[-1]) for name, levels in task.inputs.items()}
+    for name, (seen_low, seen_high) in model.ranges.items():
+        (low, high), margin = asked[name], _EXTRAPOLATION * (seen_high - seen_low)
+        if (low < seen_low - margin or high > seen_high + margin) and name in model.range_bound_signals:
+            warn(
+                f"the task takes {name} from {low:g} to {high:g}, and the model was learnt from {seen_low:.3g} to "
+                f"{seen_high:.3g}; the policy may be wrong out there"
+            )
+
+
+def _probes(process: Process) -> tuple[Floats, Floats]:
+    random = np.random.default_rng(0)
+    return scattered(process.state_axes, _PROBES, random), random.choice(process.actions, _PROBES)
+
+
+def _undeclared_angles(process: Process) -> list[str]:
+    """The states whose range is a turn, and whose dynamics repeat after it although they vary within it."""
+    space, found = process.space, []
+    states, inputs = _probes(process)
+    extended = space.at_rest(states, process.actions[0])
+    motion = space.step(extended, inputs) - extended
+    for axis in process.state_axes:
+        turns = [turn for turn in PERIOD_OF_UNIT.values() if math.isclose(axis.width, turn, rel_tol=TURN_SLACK)]
+        if axis.period or not turns or process.task.states[axis.name].angle is not None:
+            continue
+        turn = turns[0] * np.array([leaf.name == axis.name for leaf in space.variables])
+        repeats = [
+            np.allclose(space.step(moved, inputs) - moved, motion, atol=1e-9 * axis.width)
+            for moved in (extended + turn, extended + 0.3 * turn)
+        ]
+        if repeats == [True, False]:
+            found.append(axis.name)
+        else:
+            warn(
+                f"the range of {axis.name} is one turn, but the model does not call it an angle, so it will not wrap; "
+                f"write angle = true or angle = false in states.{axis.name}"
+            )
+    return found
+
+
+def _largest_changes(process: Process) -> dict[str, float]:
+    """By state, in one step, on runs under random inputs for as long as they stay within the ranges."""
+    space, axes, random = process.space, process.state_axes, np.random.default_rng(1)
+    states, inputs = _probes(process)
+    extended = starts = space.at_rest(states, process.actions[0])
+    changes = []
+    for _ in range(_PROBE_STEPS if space.past else 1):
+        following = space.step(extended, inputs)
+        changes.append(np.abs(following - extended)[:, : len(axes)])
+        inside = [
+            axis.is_circle | (abs(at - axis.middle) <= axis.width / 2)
+            for axis, at in zip(axes, following.T, strict=False)
+        ]
+        extended = np.where(np.all(inside, axis=0)[:, None], following, starts)
+        inputs = np.where(random.random((_PROBES, 1)) < _KEEP_ACTION, inputs, random.choice(process.actions, _PROBES))
+    sound = np.vstack(changes)
+    sound = sound[np.isfinite(sound).all(axis=1)]
+    if not len(sound):
+        raise SymplantError("the model gives no finite next state within the task's ranges")
+    largest = np.quantile(sound, 0.995, axis=0)
+    return {axis.name: float(change) or axis.width for axis, change in zip(axes, largest, strict=True)}
