@@ -1,6 +1,7 @@
 """The project's Numba options, and where compiled kernels are kept."""
 
 import functools
+import gc
 import hashlib
 import os
 import tempfile
@@ -72,6 +73,8 @@ class _UnfinishedLibrary(JITCodeLibrary):
     which is why the package bounds its version.
     """
 
+    _codegen: Any
+
     def _optimize_functions(self, module: Any) -> None:
         module.data_layout = self._codegen._data_layout
 
@@ -113,12 +116,23 @@ def _cache_folder() -> Path | None:
 
 
 class _CompilationNotice(event.Listener):
+    """Tells the user of the wait, and shortens it: the garbage collector would add a fifth to it."""
+
+    _depth = 0
+    _was_collecting = False
+
     def on_start(self, event: Any) -> None:
+        if self._depth == 0:
+            self._was_collecting = gc.isenabled()
+        self._depth += 1
         if event.data["dispatcher"].py_func.__module__.startswith("symplant."):
             progress.note_once("compiling for this machine; that takes up to half a minute, and only the first time")
+            gc.disable()
 
     def on_end(self, event: Any) -> None:
-        pass
+        self._depth -= 1
+        if self._depth == 0 and self._was_collecting:
+            gc.enable()
 
 
 event.register("numba:compile", _CompilationNotice())

@@ -1,6 +1,7 @@
 """Commands that use a saved model."""
 
 import json
+from typing import Any
 
 import click
 
@@ -56,7 +57,7 @@ def simulate(model_path: str, log_path: str, warmup: int | None, band: bool, out
     check_writable(output)
     model = load_model(model_path)
     log = model.read(log_path)
-    extra = {}
+    extra: dict[str, Any] = {}
     if band:
         for side, bound in zip(("low", "high"), model.band(log, warmup), strict=True):
             extra |= {f"{state}_{side}": column for state, column in zip(model.states, bound.T, strict=True)}

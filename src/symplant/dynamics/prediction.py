@@ -34,12 +34,12 @@ def predict(
     stepper = stepper_of(equations, equations.substeps(table[:, -1].max(initial=0.0)))
     ends = stepper.run(table, windows.starts, windows.stops, limits)
     divergences = []
-    for window in np.flatnonzero(ends < windows.stops):
-        end = ends[window]
-        ahead = int(min((end - windows.starts[window] + 1) * stride, lengths[window]))
+    for failed in np.flatnonzero(ends < windows.stops):
+        end = ends[failed]
+        ahead = int(min((end - windows.starts[failed] + 1) * stride, lengths[failed]))
         excess = np.nan_to_num(np.abs(table[end, :count]) / (1.0 if limits is None else limits), nan=np.inf)
-        divergences.append((int(anchors[window]) + ahead, ahead, int(np.argmax(excess))))
-        table[end : windows.stops[window], :count] = np.nan
+        divergences.append((int(anchors[failed]) + ahead, ahead, int(np.argmax(excess))))
+        table[end : windows.stops[failed], :count] = np.nan
     window, place = ragged_range(lengths)
     step = windows.starts[window] + place // stride
     states = table[step, :count]

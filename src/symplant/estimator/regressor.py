@@ -23,7 +23,7 @@ _LARGEST_VALUE = 1e100
 _ROUNDING_ROWS = 2_000
 
 
-class SymbolicRegressor(RegressorMixin, BaseEstimator):  # type: ignore[misc]
+class SymbolicRegressor(RegressorMixin, BaseEstimator):
     """Find a short formula for y.
 
     Parameters

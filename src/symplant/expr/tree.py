@@ -139,10 +139,8 @@ def is_negative(expr: Expr) -> bool:
 
 def total(terms: Iterable[Expr]) -> Expr:
     """The sum, in which negative terms are subtracted."""
-    result = None
-    for term in terms:
-        if result is None:
-            result = term
-        else:
-            result = result - (-term) if is_negative(term) else result + term
-    return number(0) if result is None else result
+    rest = iter(terms)
+    result = next(rest, number(0))
+    for term in rest:
+        result = result - (-term) if is_negative(term) else result + term
+    return result

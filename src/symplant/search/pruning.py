@@ -69,11 +69,8 @@ def _estimate_cuts(ledger: Record, graph: Record) -> None:
             variance += inverse[j] * inverse[j]
         if column < terms:
             root = graph.roots[column]
-            cut, distance, saved = (
-                column,
-                graph.weights[column],
-                2 if root == ledger.one else graph.traits[root].size + 3,
-            )
+            cut, distance = column, graph.weights[column]
+            saved = 2 if root == ledger.one else graph.traits[root].size + 3
         else:
             node = graph.nodes[ledger.owners[column]]
             if node.op == CONSTANT:

@@ -16,9 +16,9 @@ from symplant.search.runner import EXACT, Budget, refit, search
 
 _SEARCH_ROWS = 2_000  # more rows add little to the choice of terms
 _FINAL_ROWS = 30_000
-_USUAL_RUNS = 8
-_WORK_PER_ROW = 2.5e-4
-_SHORTEST_RUN = 0.04
+_USUAL_RUNS = 4
+_WORK_PER_ROW = 8e-4
+_SHORTEST_RUN, _LONGEST_RUN = 0.05, 0.6
 
 
 @dataclass(frozen=True)
@@ -34,7 +34,7 @@ class Regression:
 
     def solve(self, effort: float = 1.0, seconds: float | None = None, jobs: int | None = 1) -> Front:
         """Spend `effort` times the usual work, or else `seconds`."""
-        run_work = max(_SHORTEST_RUN, _WORK_PER_ROW * min(len(self.target), _SEARCH_ROWS))
+        run_work = min(max(_SHORTEST_RUN, _WORK_PER_ROW * len(self.target)), _LONGEST_RUN)
         if seconds is None:
             runs = math.ceil(_USUAL_RUNS * math.sqrt(effort))
             budget = Budget(run_work * effort * _USUAL_RUNS / runs)
@@ -70,10 +70,16 @@ class Regression:
 
     def _run_until(self, deadline: float, first: int, stride: int, runs: int) -> list[Front]:
         fronts = []
-        for place in range(runs):
+        length = (deadline - time.perf_counter()) / runs
+        for index in itertools.count(first, stride):
             left = max(deadline - time.perf_counter(), 1e-3)
-            fronts.append(self._run(first + place * stride, Budget(math.inf, left / (runs - place))))
-            is_exact = fronts[-1].best.error <= EXACT * np.var(self.target) * self.rows_compared
-            if is_exact or interrupted() or time.perf_counter() > deadline:
+            fronts.append(self._run(index, Budget(math.inf, left if left < 1.5 * length else length)))
+            if self._is_confirmed(fronts) or interrupted() or time.perf_counter() > deadline:
                 break
         return fronts
+
+    def _is_confirmed(self, fronts: list[Front]) -> bool:
+        """Whether two runs have found the best fit and it is exact. One alone may be a long approximation."""
+        best, *others = sorted((front.best for front in fronts), key=lambda formula: formula.score)
+        is_exact = best.error <= EXACT * np.mean(self.target**2) * self.rows_compared
+        return bool(is_exact and others and others[0].score < best.score + 1)

@@ -52,9 +52,8 @@ def search(
     markups = np.geomspace(opening, 1, _STAGES).tolist() if state is None and opening > 2 else [1.0]
     share = Budget(budget.work / len(markups), budget.seconds and budget.seconds / len(markups))
     found: list[Formula] = []
-    for markup, stage_seed in zip(
-        markups, np.random.SeedSequence(seed).generate_state(_STAGES, np.uint64), strict=False
-    ):
+    seeds = np.random.SeedSequence(seed).generate_state(len(markups), np.uint64)
+    for markup, stage_seed in zip(markups, seeds, strict=True):
         stage = replace(problem, price=markup * problem.price)
         space = new_workspace(stage, int(stage_seed))
         run = method_named(method)(stage, space, state)

@@ -7,7 +7,7 @@ from symplant.expr.operators import Argument
 from symplant.search.chance import below, magnitude, uniform
 from symplant.search.graph import append, is_linear
 from symplant.search.layout import NONE
-from symplant.search.sngp.population import HEAD_NODES, Population, blend, transformed_variable
+from symplant.search.sngp.population import HEAD_NODES, Population, blend, leading_terms, transformed_variable
 
 _SCALED, _PERIODIC = int(Argument.SCALED), int(Argument.PERIODIC)
 _NON_NEGATIVE = int(Argument.NON_NEGATIVE)
@@ -76,7 +76,12 @@ def _applied(ledger: Record, population: Population, node: int) -> int:
 def new_term(ledger: Record, population: Population) -> int:
     """Any node of the population, or a few new tail nodes over one."""
     graph, chance = population.graph, uniform(ledger)
-    node = transformed_variable(ledger, graph) if chance > 0.9 else _operand(ledger, population)
+    if chance > 0.95:
+        node = leading_terms(ledger, graph)
+        if uniform(ledger) < 0.6:
+            node = blend(ledger, graph, below(ledger, ledger.one), node, 0.2, 3.0)
+    else:
+        node = transformed_variable(ledger, graph) if chance > 0.85 else _operand(ledger, population)
     if chance < 0.12:
         return node
     node = _applied(ledger, population, node)
@@ -128,5 +133,8 @@ def _nudged(ledger: Record, population: Population, node: int) -> int:
         return append(ledger, graph, SHIFT, node, node, _NUDGE * graph.traits[node].spread)
     if chance < 0.18:
         return append(ledger, graph, SCALE, node, node, 1 + _NUDGE)
-    extra = _operand(ledger, population) if chance < 0.7 else new_term(ledger, population)
-    return blend(ledger, graph, node, extra, _NUDGE, _NUDGE) if ledger.adds else NONE
+    if chance < 0.28:
+        extra = leading_terms(ledger, graph)
+    else:
+        extra = _operand(ledger, population) if chance < 0.75 else new_term(ledger, population)
+    return blend(ledger, graph, node, extra, _NUDGE, _NUDGE)

@@ -96,7 +96,7 @@ def _draw_head(ledger: Record, head: Floats) -> None:
 @inner
 def blend(ledger: Record, graph: Record, base: int, extra: int, low: float, high: float) -> int:
     """`base + c*extra`, where the extra part varies between `low` and `high` times as much as the base."""
-    if base == NONE or extra == NONE or base == extra or not graph.traits[extra].spread > 0:
+    if base == NONE or extra == NONE or base == extra or not ledger.adds or not graph.traits[extra].spread > 0:
         return NONE
     ratio = (1.0 if graph.traits[base].is_angle else graph.traits[base].spread) / graph.traits[extra].spread
     sign = 1.0 if uniform(ledger) < 0.5 else -1.0
@@ -111,3 +111,24 @@ def transformed_variable(ledger: Record, graph: Record) -> int:
         node = blend(ledger, graph, node, below(ledger, ledger.one), 0.2, 3.0)
         if node == NONE or uniform(ledger) < 0.75:
             return node
+
+
+@inner
+def leading_terms(ledger: Record, graph: Record) -> int:
+    """The sum of the model's largest terms, as one more transformed variable.
+
+    Saturation, stiction and sensors act on a total, such as the net force, rather than on its parts.
+    """
+    node, unit, ceiling = NONE, 1.0, math.inf
+    for place in range(2 + (uniform(ledger) < 0.3) if ledger.adds else 1):
+        chosen, largest = NONE, 0.0
+        for term in range(graph.terms):
+            share = abs(graph.weights[term]) * graph.traits[graph.roots[term]].spread
+            if largest < share < ceiling and uniform(ledger) < 0.85:
+                chosen, largest = term, share
+        if chosen == NONE:
+            break
+        root, weight, ceiling = graph.roots[chosen], graph.weights[chosen], largest
+        node = append(ledger, graph, BLEND, node, root, weight / unit) if place else root
+        unit = unit if place else weight
+    return node
