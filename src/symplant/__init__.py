@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from symplant.base.errors import SymplantError as SymplantError
     from symplant.base.errors import SymplantWarning as SymplantWarning
+    from symplant.dynamics.fitting import fit as fit
     from symplant.dynamics.model import Model as Model
     from symplant.estimator.regressor import SymbolicRegressor as SymbolicRegressor
     from symplant.logs import Log as Log
@@ -19,6 +20,7 @@ _HOMES = {
     "SymbolicRegressor": "estimator.regressor",
     "SymplantError": "base.errors",
     "SymplantWarning": "base.errors",
+    "fit": "dynamics.fitting",
     "load": "workflows.loading",
     "read": "logs",
 }

@@ -8,6 +8,8 @@ from typing import Any
 import click
 
 from symplant.base.errors import SymplantError, SymplantWarning
+from symplant.cli.demo import demo
+from symplant.cli.fit import fit, refit
 from symplant.cli.inspect import inspect
 from symplant.cli.using import evaluate, show, simulate
 
@@ -34,7 +36,10 @@ def commands() -> None:
 
 
 for command in (
+    demo,
     inspect,
+    fit,
+    refit,
     show,
     evaluate,
     simulate,

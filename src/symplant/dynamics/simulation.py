@@ -1,5 +1,6 @@
 """Simulating a whole log from its first rows, and saying what went wrong on the way."""
 
+import warnings
 from dataclasses import replace
 from typing import TYPE_CHECKING
 
@@ -27,8 +28,9 @@ def simulate(model: "Model", log: Log, warmup: int | None, equations: Equations 
     is_own = equations is None
     warmup = checked_warmup(model, warmup)
     even = on_model_clock(model, log)
-    given = log.with_values(states=_first_rows_only(log, warmup)) if even is not log else log
-    even = on_model_clock(model, given) if even is not log else log
+    is_resampled = even.states is not log.states
+    if is_resampled:
+        even = even.with_values(states=_warmup_on_clock(model, log, even, warmup))
     track = Track.of(even, model.periods).driven()
     anchors = _anchors(track, warmup)
     if len(anchors) == 0:
@@ -43,11 +45,12 @@ def simulate(model: "Model", log: Log, warmup: int | None, equations: Equations 
     states[prediction.rows], ahead[prediction.rows] = prediction.states + turns, prediction.ahead
     if is_own:
         _report(model, even, track, prediction, states, int(np.min(anchors - firsts)) + 1)
-    if even is log:
+    if not is_resampled:
         return states, ahead
     unwrapped = Track.of(even.with_values(states=states), model.periods).states
     resampled = _onto_rows_of(log, even, np.column_stack([unwrapped, ahead]))
-    return np.where(np.isnan(given.states), resampled[:, :-1], given.states), resampled[:, -1]
+    is_given = (_places(log) < warmup) & ~np.isnan(log.states).any(axis=1)
+    return np.where(is_given[:, None], log.states, resampled[:, :-1]), np.where(is_given, 0.0, resampled[:, -1])
 
 
 def checked_warmup(model: "Model", warmup: int | None) -> int:
@@ -101,10 +104,16 @@ def divergence_notes(model: "Model", log: Log, prediction: Prediction) -> list[s
     return notes + [f"{more} more simulations diverged"] * (more > 0)
 
 
-def _first_rows_only(log: Log, warmup: int) -> Floats:
-    """Resampling must not mix later measurements into the start."""
-    place = np.arange(len(log)) - np.repeat(log.bounds[:-1], np.diff(log.bounds))
-    return np.where((place < warmup)[:, None], log.states, np.nan)
+def _places(log: Log) -> Ints:
+    """Each row's place in its segment."""
+    return np.arange(len(log)) - np.repeat(log.bounds[:-1], np.diff(log.bounds))
+
+
+def _warmup_on_clock(model: "Model", log: Log, even: Log, warmup: int) -> Floats:
+    """The resampled states, from the warm-up rows alone: later measurements must not leak into the start."""
+    given = log.with_values(states=np.where((_places(log) < warmup)[:, None], log.states, np.nan))
+    with warnings.catch_warnings(action="ignore"):
+        return on_model_clock(model, given).states
 
 
 def _anchors(track: Track, warmup: int) -> Ints:

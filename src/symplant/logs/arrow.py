@@ -104,7 +104,7 @@ def to_texts(column: Column) -> list[str]:
         return [text or "" for text in column.to_pylist()]
     if column.dtype.kind == "m":
         column = column / np.timedelta64(1, "s")
-    return np.where(column == column, column.astype(str), "").tolist()  # type: ignore[no-any-return]
+    return np.where(column == column, column.astype(str), "").tolist()
 
 
 def take(column: Column, rows: NDArray[np.int64]) -> Column:

@@ -134,12 +134,13 @@ class Log:
         warn(f"the log has steps of {found} s and was resampled to {step:.6g} s: states interpolated, inputs held")
         return log
 
-    def write_csv(self, path: PathLike) -> None:
+    def write_csv(self, path: PathLike, extra: Mapping[str, Floats] | None = None) -> None:
         """Write the columns in full precision, so that reading the file with the same roles gives this log."""
         from symplant.logs.writing import as_read, write_csv
 
         columns = {name: self._column(name) for name in self._names()}
-        write_csv(path, as_read(columns, self.roles, self.times, is_resampled=self._source_rows is not None))
+        columns = as_read(columns, self.roles, self.times, is_resampled=self._source_rows is not None)
+        write_csv(path, columns | {name: values for name, values in (extra or {}).items() if name not in columns})
 
     def _names(self) -> list[str]:
         roles = self.roles

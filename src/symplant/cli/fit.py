@@ -1,0 +1,56 @@
+"""Commands that make a model."""
+
+from typing import Any
+
+import click
+
+from symplant.base.files import check_not_an_input, check_writable
+from symplant.cli.options import form_options, loop_options, role_options, search_options, take_roles
+from symplant.cli.using import model_argument
+
+_logs = click.argument("logs", metavar="LOG...", nargs=-1, required=True)
+
+
+@click.command()
+@_logs
+@role_options
+@form_options
+@click.option("--select", metavar="METHOD", help="auto, all, permit, variance, coverage, sequential, random or gain.")
+@click.option("--samples", type=int, metavar="N", help="Learn each equation from this many samples.")
+@search_options
+@click.option("--seconds", type=float, metavar="S", help="Search for this long instead of a set effort.")
+@loop_options
+@click.option("-o", "--output", metavar="FILE", help="Where to save the model.")
+def fit(logs: tuple[str, ...], output: str | None, **options: Any) -> None:
+    """Learn equations from logs."""
+    roles = take_roles(options)
+    if output:
+        check_not_an_input(output, logs)
+        check_writable(output)
+
+    from symplant.dynamics import fitting
+    from symplant.dynamics.settings import Settings
+    from symplant.dynamics.summary import summary
+    from symplant.logs import read_with
+
+    Settings.of(options)
+    model = fitting.fit(read_with(list(logs), roles), **options)
+    # Saved first, since the model is worth more than its printout, which a closed pipe can refuse.
+    if output:
+        model.save(output)
+    click.echo(summary(model))
+
+
+@click.command()
+@model_argument
+@_logs
+@click.option("-o", "--output", metavar="FILE", required=True, help="Where to save the refitted model.")
+def refit(model_path: str, logs: tuple[str, ...], output: str) -> None:
+    """Fit the constants of a model to other logs."""
+    from symplant.dynamics.storage import load_model
+
+    check_not_an_input(output, logs)
+    check_writable(output)
+    model = load_model(model_path).refit(list(logs))
+    model.save(output)
+    click.echo(model)

@@ -1,0 +1,103 @@
+"""Options that several commands share, and the settings file that can stand for them."""
+
+import tomllib
+from collections.abc import Callable
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, TypeVar
+
+import click
+
+from symplant.base.errors import SymplantError, suggest
+
+if TYPE_CHECKING:
+    from symplant.logs import Roles
+
+Command = TypeVar("Command", bound=Callable[..., Any])
+_ROLES = ("states", "inputs", "angles", "time", "dt", "trajectory")
+
+
+def _together(*decorators: Callable[[Any], Any]) -> Callable[[Command], Command]:
+    def apply(command: Command) -> Command:
+        for decorator in reversed(decorators):
+            command = decorator(command)
+        return command
+
+    return apply
+
+
+def _read_settings(context: click.Context, _: click.Parameter, path: str | None) -> None:
+    """Each key of the file is the default of the option with that name, so the command line overrides it."""
+    if path is None:
+        return
+    try:
+        table = tomllib.loads(Path(path).read_text(encoding="utf-8-sig"))
+    except (OSError, ValueError, RecursionError) as error:
+        raise SymplantError(f"cannot read the settings in {path}: {error}") from None
+    options = {
+        flag.removeprefix("--"): option
+        for option in context.command.params
+        for flag in option.opts
+        if flag.startswith("--") and option.expose_value
+    }
+    defaults = {}
+    for key, value in table.items():
+        name = "prior" if key == "priors" and isinstance(value, list) else key.replace("_", "-")
+        if name not in options:
+            raise SymplantError(f"{path}: there is no setting {key!r}; {suggest(key, options)}")
+        if isinstance(value, dict):
+            value = [f"{entry}={setting}" for entry, setting in value.items()]
+        if options[name].multiple:
+            value = value if isinstance(value, list) else [value]
+        elif not isinstance(value, bool):
+            value = ",".join(map(str, value)) if isinstance(value, list) else str(value)
+        defaults[str(options[name].name)] = value
+    context.default_map = defaults
+
+
+role_options = _together(
+    click.option("--states", metavar="A,B", required=True, help="The signals to predict."),
+    click.option("--inputs", metavar="U,V", help="The signals that drive them."),
+    click.option("--angles", metavar="A", help="Those that are angles, in radians or degrees."),
+    click.option("--time", metavar="COLUMN", help="The column of times."),
+    click.option("--dt", type=float, metavar="SECONDS", help="The time between rows."),
+    click.option("--trajectory", metavar="COLUMN", help="The column that tells recordings apart."),
+    click.option(
+        "--settings",
+        metavar="FILE",
+        is_eager=True,
+        expose_value=False,
+        callback=_read_settings,
+        help="A TOML file with any of these options.",
+    ),
+)
+form_options = _together(
+    click.option("--order", metavar="auto|N|STATE=N,...", help="Samples of history; 1 is a state-space model."),
+    click.option("--delay", metavar="INPUT=N,...", help="Dead time in samples, where you know it."),
+    click.option("--continuous", is_flag=True, help="Learn dx/dt rather than the next sample."),
+)
+search_options = _together(
+    click.option("--method", metavar="sngp|mggp|mrgp|efs", help="The search method."),
+    click.option("--functions", metavar="LIST", help="The functions that terms may use."),
+    click.option("--terms", type=int, metavar="N", help="The most terms in an equation."),
+    click.option("--depth", type=int, metavar="N", help="The most levels in a term."),
+    click.option("--effort", type=float, metavar="FACTOR", help="Times the usual amount of search."),
+    click.option("--seed", type=int, metavar="N", help="The same seed gives the same result."),
+    click.option("--jobs", type=int, metavar="N", help="Cores to use. Default: all."),
+)
+loop_options = _together(
+    click.option("--n0", type=int, metavar="N", help="Samples to start from."),
+    click.option("--ns", type=int, metavar="N", help="Samples taken in each iteration."),
+    click.option("--nr", type=int, metavar="N", help="Runs in each iteration."),
+    click.option("--ni", type=int, metavar="N", help="The most iterations."),
+    click.option("--initial", metavar="first|random", help="Which samples to start from."),
+    click.option("--holdout", metavar="periodic|end|random", help="How samples are held aside."),
+    click.option("--holdout-ratio", type=float, metavar="SHARE", help="The share held aside."),
+    click.option("--threshold", type=float, metavar="RMSE", help="Stop at this held-aside one-step error."),
+)
+
+
+def take_roles(options: dict[str, Any]) -> "Roles":
+    """Remove the roles from a command's options."""
+    from symplant.logs import Roles
+
+    return Roles(**{name: options.pop(name) for name in _ROLES})

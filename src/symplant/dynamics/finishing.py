@@ -1,0 +1,101 @@
+"""The last steps of a fit: constants from all rows, short constants where exact, the front, and the band."""
+
+import numpy as np
+
+from symplant.dynamics.equations import Equations
+from symplant.dynamics.evaluation import Evaluation
+from symplant.dynamics.identification import Identification, ranked
+from symplant.dynamics.judging import Verdict
+from symplant.dynamics.model import Alternative
+from symplant.dynamics.multistep import Simulator
+from symplant.dynamics.refinement import refine, refine_in_chunks
+from symplant.dynamics.splitting import covering_layout
+from symplant.dynamics.uncertainty import COVERAGE, Uncertainty
+from symplant.expr import Expr
+from symplant.search.rounding import rounded
+
+_FRONT_POINTS = 8
+_MEMBERS = 4
+_EXACT = 1.0  # an error below this many times the negligible one is the rounding of the log
+
+
+def finished(identification: Identification) -> Equations:
+    judge, verdict = identification.judge, identification.best
+    sketch, course = verdict.sketch, judge.course(verdict.sketch.frame.stride)
+    is_exact = verdict.errors**2 <= _EXACT * course.negligible + course.rounding
+    if is_exact.any():
+        values = refine(judge.simulator(sketch), sketch.values, 20)
+        equations = (sketch if values is None else sketch.with_values(values)).equations
+        for state in np.flatnonzero(is_exact).tolist():
+            equations = _with_short_constants(equations, state, identification)
+        return equations
+    layout = covering_layout(identification.recording, sketch.equations.history_rows, identification.horizon)
+    if layout.lengths.sum() > 1.2 * judge.layout.lengths.sum():
+        candidate = sketch.with_values(refine_in_chunks(sketch, judge.track, layout))
+        sketch = candidate if identification.is_safe(candidate) else sketch
+    return sketch.equations
+
+
+def _with_short_constants(equations: Equations, state: int, identification: Identification) -> Equations:
+    course, sides = identification.judge.course(equations.stride), list(equations.right_sides)
+
+    def with_side(side: Expr) -> Equations:
+        return equations.with_sides([*sides[:state], side, *sides[state + 1 :]])
+
+    def squared_error(side: Expr) -> float:
+        misses = Simulator(course, with_side(side), []).misses(np.zeros(0))
+        return np.inf if misses is None else float(np.mean(misses[:, state] ** 2))
+
+    return with_side(rounded(sides[state], squared_error, float(course.rounding[state])))
+
+
+def front_of(identification: Identification, equations: Equations) -> tuple[Alternative, ...]:
+    """Models that were judged, each clearly better than any smaller one. `equations` stands for the chosen one."""
+    best, kept = identification.best, list[Verdict]()
+
+    def log_error(verdict: Verdict) -> float:
+        return float(np.mean(np.log(np.maximum(verdict.errors, 1e-300))))
+
+    for verdict in sorted(ranked(identification.judge.verdicts), key=lambda verdict: verdict.sketch.equations.size):
+        is_rival = verdict.sketch.equations.size == best.sketch.equations.size
+        is_better = not kept or log_error(verdict) < log_error(kept[-1]) - 0.01
+        if verdict is best or (is_better and not is_rival and identification.is_safe(verdict.sketch)):
+            kept.append(verdict)
+    while len(kept) > _FRONT_POINTS:
+        gains = -np.diff([log_error(verdict) for verdict in kept])
+        del kept[
+            1
+            + int(
+                np.argmin([np.inf if verdict is best else gain for verdict, gain in zip(kept[1:], gains, strict=True)])
+            )
+        ]
+    return tuple(
+        Alternative(
+            equations if verdict is best else verdict.sketch.equations,
+            dict(zip(equations.states, verdict.errors.tolist(), strict=True)),
+        )
+        for verdict in kept
+    )
+
+
+def uncertainty_of(identification: Identification, estimate: Evaluation | None) -> Uncertainty:
+    """Widths from the cross-validated misses. Those helped to choose the model, so they are widened to the error
+    on the reserved rows where that is larger."""
+    best = identification.best
+    stride = best.sketch.frame.stride
+    course = identification.judge.course(stride)
+    ahead = (course.rows - course.starts + 1) * stride
+    octaves = np.ceil(np.log2(ahead))
+    misses = np.where(course.is_measured, np.abs(best.misses), 0.0)
+    groups = [octaves == octave for octave in np.unique(octaves)]
+    widths = np.maximum.accumulate([np.quantile(misses[group], COVERAGE, axis=0) for group in groups])
+    if estimate is not None:
+        honest = np.array(list(estimate.n_step.values())) / np.maximum(best.errors, 1e-300)
+        widths = widths * np.clip(honest, 1.0, 3.0)
+    others = [
+        verdict for verdict in identification.finalists if verdict.sketch.equations.size != best.sketch.equations.size
+    ]
+    members = tuple(verdict.sketch.equations for verdict in others[:_MEMBERS] if identification.is_safe(verdict.sketch))
+    return Uncertainty(
+        tuple(float(ahead[group].mean()) for group in groups), tuple(map(tuple, widths.tolist())), members
+    )

@@ -1,0 +1,122 @@
+"""`fit`: from a log to a model."""
+
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+from threadpoolctl import threadpool_limits
+
+from symplant.base.arrays import Bools
+from symplant.base.errors import SymplantError
+from symplant.base.workers import interruptible
+from symplant.dynamics import structure
+from symplant.dynamics.equations import Equations
+from symplant.dynamics.evaluation import Evaluation, evaluate_track
+from symplant.dynamics.finishing import finished, front_of, uncertainty_of
+from symplant.dynamics.identification import Identification
+from symplant.dynamics.linear import linear_model
+from symplant.dynamics.model import Model
+from symplant.dynamics.preparation import Prepared, prepare
+from symplant.dynamics.regressors import Recording, order_of
+from symplant.dynamics.selective import SelectiveFit
+from symplant.dynamics.settings import Settings
+from symplant.dynamics.splitting import reserved_rows, usual_horizon
+from symplant.logs import Log
+
+_UNSTABLE = (
+    "the plant amplifies small differences: it is unstable or chaotic, so the model was validated over "
+    "{} rows, and longer free runs will part from the measurements"
+)
+
+
+def fit(log: Log, **options: Any) -> Model:
+    """Learn a model of a log. The keywords mirror the options of `symplant fit`; see docs/fitting.md.
+
+    order, delay, continuous: the form of the equations.
+    method, functions, terms, depth: the search, and what it may write.
+    select, samples, n0, ns, nr, ni, initial, holdout, holdout_ratio, threshold, stop: which samples to learn from.
+    effort, seconds, seed, jobs: how long, how repeatable, and on how many cores.
+    """
+    settings = Settings.of(options)
+    # A threaded BLAS would compete with the runs, and its sums would depend on the number of cores.
+    with interruptible(), threadpool_limits(1):
+        prepared = prepare(log, settings.continuous)
+        recording = prepared.recording
+        reserved = reserved_rows(recording.track, settings.seed)
+        working = replace(recording, track=recording.track.within(~reserved))
+        if settings.is_selective:
+            return _fit_on_selection(prepared, working, reserved, settings)
+        return _fit_for_simulation(prepared, working, reserved, settings)
+
+
+def _fit_for_simulation(prepared: Prepared, working: Recording, reserved: Bools, settings: Settings) -> Model:
+    identification = Identification(working, plans_for(prepared.log, working, settings), settings)
+    horizon = identification.horizon
+    estimate = _estimate(prepared, working, reserved, identification.best.sketch.equations, horizon)
+    identification.extend_to(prepared.recording)
+    identification.fill_front()
+    equations = finished(identification)
+    return replace(
+        model_of(prepared, equations, horizon),
+        front=front_of(identification, equations),
+        baseline=linear_model(equations, prepared.recording.complete),
+        uncertainty=uncertainty_of(identification, estimate),
+        estimate=estimate,
+        notes=(_UNSTABLE.format(horizon),) if identification.is_unstable else (),
+    )
+
+
+def _fit_on_selection(prepared: Prepared, working: Recording, reserved: Bools, settings: Settings) -> Model:
+    plan = selection_plan(prepared.log, working, settings)
+    horizon = usual_horizon(working.track, 1)
+    selective = SelectiveFit(plan, settings)
+    equations = selective.run(lambda equations: model_of(prepared, equations, horizon))
+    return replace(
+        model_of(prepared, equations, horizon),
+        baseline=linear_model(equations, prepared.recording.complete),
+        estimate=_estimate(prepared, working, reserved, equations, horizon),
+        selected=selective.selected_rows(),
+    )
+
+
+def plans_for(log: Log, recording: Recording, settings: Settings, strided: bool = True) -> list[structure.Plan]:
+    plans = structure.plans(recording, settings.orders(log.roles), settings.delays(log.roles), strided)
+    order = max(order_of(taps) for taps in plans[0].taps)
+    if len(recording.rows(order)) < 2:
+        raise SymplantError(
+            f"the order and delay ask for {order + 1} complete rows in a row, and the log has too few such stretches"
+        )
+    return plans
+
+
+def selection_plan(log: Log, recording: Recording, settings: Settings) -> structure.Plan:
+    """The regressors that samples consist of. If the order is open, a quick fit on all rows settles it."""
+    plans = plans_for(log, recording, settings, strided=False)
+    if len(plans) == 1:
+        return plans[0]
+    quick = Identification(recording, plans, replace(settings, effort=0.25, seconds=None))
+    sides = quick.best.sketch.equations.right_sides
+    taps = [
+        tuple(dict.fromkeys([*shortest, *side.variables()]))
+        for shortest, side in zip(plans[0].taps, sides, strict=True)
+    ]
+    return replace(plans[0], taps=tuple(taps))
+
+
+def model_of(prepared: Prepared, equations: Equations, horizon: int) -> Model:
+    set_aside = {reason: rows.tolist() for reason, rows in prepared.set_aside.items()}
+    return Model(prepared.log.roles, equations, prepared.log.dt, {}, prepared.ranges, horizon, set_aside=set_aside)
+
+
+def _estimate(
+    prepared: Prepared, working: Recording, reserved: Bools, equations: Equations, horizon: int
+) -> Evaluation | None:
+    """The error on the reserved rows. The rows just before them serve as history, and are not scored."""
+    history = equations.history_rows
+    near = np.convolve(reserved, np.ones(history + 1))[history:] > 0
+    track = prepared.recording.complete.within(near)
+    firsts, lasts = track.stretches
+    if not np.any(lasts - firsts >= history + equations.stride):
+        return None
+    model = replace(model_of(prepared, equations, horizon), baseline=linear_model(equations, working.complete))
+    return evaluate_track(model, prepared.log, track, horizon, None)

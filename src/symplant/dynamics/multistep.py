@@ -1,0 +1,130 @@
+"""Multi-step error on windows of a track, and its derivatives by the constants of the equations."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from symplant.base.arrays import Floats, Ints
+from symplant.dynamics.equations import Equations
+from symplant.dynamics.kernels import propagate_sensitivities
+from symplant.dynamics.stepper import Stepper
+from symplant.dynamics.track import Track, Windows
+from symplant.expr import Expr, variable
+from symplant.expr.program import Program
+
+_DIVERGED_SPANS = 1e3
+_NEGLIGIBLE = 1e-5  # of the motion in a window: no model is worth a term more for a gain below this
+_ROUNDING = 1e-13  # of a state's magnitude
+
+
+@dataclass(frozen=True)
+class Layout:
+    """Where windows start and how many rows they run. `folds` groups them for cross-validation."""
+
+    anchors: Ints
+    lengths: Ints
+    folds: Ints
+
+    def take(self, which: Ints | slice) -> "Layout":
+        return Layout(self.anchors[which], self.lengths[which], self.folds[which])
+
+
+class Course:
+    """Windows to simulate, with their measurements. Errors are grouped by state and by the octave of rows ahead.
+
+    Each group counts by the logarithm of its mean square, so no unit and no horizon drowns the others.
+    """
+
+    def __init__(self, track: Track, layout: Layout, order: int, stride: int, shortest: int = 1):
+        layout = layout.take(np.flatnonzero(layout.lengths >= stride))
+        self.windows = Windows.cut(track, layout.anchors, layout.lengths // stride, order, stride)
+        window, self.rows = self.windows.simulated
+        self.starts, self.folds = self.windows.starts[window], layout.folds[window]
+        measured = self.windows.table[self.rows, : track.state_count]
+        self.is_measured, self.measured = ~np.isnan(measured), np.nan_to_num(measured)
+        ahead = np.maximum((self.rows - self.starts + 1) * stride, shortest)
+        self.octaves = np.unique(np.ceil(np.log2(ahead)), return_inverse=True)[1]
+        self.counts = np.maximum(self.by_group(self.is_measured), 1)
+        magnitudes = np.abs(self.measured).max(axis=0, initial=0.0)
+        self.limits = _DIVERGED_SPANS * np.where(magnitudes > 0, magnitudes, 1.0)
+        motion = np.nan_to_num(measured - self.windows.table[self.starts - 1, : track.state_count])
+        self.negligible = _NEGLIGIBLE**2 * np.mean(motion**2, axis=0)
+        self.rounding = (_ROUNDING * self.limits / _DIVERGED_SPANS) ** 2
+
+    def by_group(self, values: Floats | np.ndarray) -> Floats:
+        """Sums, shaped (octaves, states)."""
+        return np.column_stack([np.bincount(self.octaves, column) for column in values.T])
+
+    def mean_squares(self, misses: Floats) -> Floats:
+        return self.by_group(misses**2) / self.counts + self.rounding
+
+    def log_errors(self, mean_squares: Floats) -> Floats:
+        """For each state, the mean over the rows of the logarithm of their group's mean square."""
+        return np.sum(self.counts * np.log(mean_squares), axis=0) / self.counts.sum(axis=0)
+
+    def scales(self, mean_squares: Floats) -> Floats:
+        """(steps, states): with these, a change in the sum of squared misses is one in the sum of `log_errors`."""
+        return self.is_measured / np.sqrt(mean_squares * self.counts.sum(axis=0))[self.octaves]
+
+
+class Simulator:
+    """Equations with parameters, on a course."""
+
+    def __init__(self, course: Course, equations: Equations, parameters: Sequence[Expr]):
+        self.course, self._equations, self._count = course, equations, len(parameters)
+        # An offset in each equation, held at zero, gives the effect that any new term would have on a step.
+        offsets = [variable(f" offset {state}") for state in equations.states]
+        sides = [side + offset for side, offset in zip(equations.right_sides, offsets, strict=True)]
+        substeps = equations.substeps(course.windows.table[:, -1].max())
+        self._stepper = Stepper(equations.with_sides(sides), substeps, [*parameters, *offsets])
+        self._table = course.windows.table.copy()
+        self._values = np.zeros(self._count + len(offsets))
+
+    def misses(self, values: Floats) -> Floats | None:
+        """Simulated minus measured, (steps, states); None if a window diverged."""
+        course, windows = self.course, self.course.windows
+        self._values[: self._count] = values
+        ends = self._stepper.run(self._table, windows.starts, windows.stops, course.limits, self._values)
+        if (ends < windows.stops).any():
+            return None
+        return (self._table[course.rows, : len(self._equations.states)] - course.measured) * course.is_measured
+
+    def sensitivities(self, extra: Sequence[tuple[int, Expr]] = ()) -> Floats:
+        """The last simulation's derivatives by the parameters, then by the weights of new terms (equation, body).
+
+        Shaped (steps, states, parameters).
+        """
+        course, stepper, taps = self.course, self._stepper, len(self._stepper.taps)
+        points = np.empty((stepper.program.inputs, len(course.rows)))
+        points[:taps], points[taps:] = stepper.points(self._table, course.rows), self._values[:, None]
+        slopes = stepper.program.jacobian(points)
+        result = np.zeros((len(course.rows), len(slopes), self._count + len(extra)))
+        result[..., : self._count] = slopes[:, taps : taps + self._count].transpose(2, 0, 1)
+        if extra:
+            equations = np.array([state for state, _ in extra])
+            bodies = self._bodies([body for _, body in extra])
+            for state, effects in enumerate(slopes[:, taps + self._count :]):
+                own = slice(None) if self._equations.continuous else np.flatnonzero(equations == state)
+                result[:, state, self._count + np.arange(len(extra))[own]] = (effects[equations[own]] * bodies[own]).T
+        outputs, sources = np.nonzero(slopes[:, :taps].any(axis=2) & self._is_state_tap)
+        links = np.column_stack([outputs, stepper.code.columns[sources], stepper.code.shifts[sources]])
+        propagate_sensitivities(
+            links, np.ascontiguousarray(slopes[outputs, sources]), course.rows, course.starts, result
+        )
+        return result
+
+    @cached_property
+    def _is_state_tap(self) -> np.ndarray:
+        return self._stepper.code.columns < len(self._equations.states)
+
+    def _bodies(self, bodies: list[Expr]) -> Floats:
+        names, rows = self._equations.states + self._equations.inputs, self.course.rows
+        taps = Expr("", tuple(bodies)).variables()
+        points = np.array([self._table[rows - 1 + tap.shift, names.index(tap.name)] for tap in taps])
+        if self._equations.continuous:
+            for point, tap in zip(points, taps, strict=True):
+                if tap.name in self._equations.states:
+                    point += (self._table[rows, names.index(tap.name)] - point) / 2
+        return np.nan_to_num(Program.compile(bodies, taps)(points.reshape(len(taps), len(rows))), posinf=0, neginf=0)

@@ -1,0 +1,88 @@
+"""From a log to a recording that is fit to learn from, telling the user what was left out or looks wrong."""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from symplant.base.arrays import Ints
+from symplant.base.errors import SymplantError, warn
+from symplant.dynamics.glitches import screen
+from symplant.dynamics.regressors import Recording
+from symplant.dynamics.settings import MAX_SIGNALS
+from symplant.dynamics.track import Track
+from symplant.logs import Log, undeclared_angles
+from symplant.logs.roles import PERIOD_OF_UNIT
+
+MISSING = "missing cells"
+_LEAST_SAMPLES = 3
+_LARGEST_VALUE = 1e60
+
+
+@dataclass(frozen=True)
+class Prepared:
+    log: Log  # on the clock that the model will have, with every angle declared
+    recording: Recording
+    set_aside: dict[str, Ints]
+
+    @property
+    def ranges(self) -> dict[str, tuple[float, float]]:
+        values = self.recording.track.values[:, :-1]
+        lows, highs = np.fmin.reduce(values).tolist(), np.fmax.reduce(values).tolist()
+        return dict(zip(self.recording.names, zip(lows, highs, strict=True), strict=True))
+
+
+def prepare(log: Log, continuous: bool) -> Prepared:
+    if not isinstance(log, Log):
+        raise SymplantError(f"expected a Log, not {type(log).__name__}; make one with symplant.read or symplant.Log")
+    if len(log.roles.variables) > MAX_SIGNALS:
+        raise SymplantError(f"{len(log.roles.variables)} states and inputs are over the limit of {MAX_SIGNALS}")
+    if continuous and log.dt is None:
+        raise SymplantError("a continuous model needs the time between rows; give dt or a time column")
+    log = _with_angles_declared(log)
+    log = log if continuous else log.on_even_clock()
+    whole = Track.of(log, log.periods)
+    recording = Recording(whole.complete(), log.roles.states, log.roles.inputs, log.periods, continuous)
+    _check_values(log, recording)
+    set_aside = {}
+    if len(lost := np.flatnonzero(whole.follows & ~recording.track.follows)):
+        set_aside[MISSING] = np.flatnonzero(np.isnan(whole.values).any(axis=1))
+        warn(f"dropped {len(lost)} samples that touch an empty cell, the first at {log.where(set_aside[MISSING][0])}")
+    recording, glitches = screen(recording)
+    for reason, rows in glitches.items():
+        count = f"1 row ({reason.removesuffix('s')})" if len(rows) == 1 else f"{len(rows)} rows ({reason})"
+        warn(f"set aside {count}, {'the first ' * (len(rows) > 1)}at {log.where(rows[0])}")
+    prepared = Prepared(log, recording, set_aside | glitches)
+    for name, (low, high) in prepared.ranges.items():
+        if low == high:
+            kind = "input" if name in log.roles.inputs else "state"
+            warn(f"the {kind} {name!r} never moves from {low:g}, so nothing was learnt about it")
+    return prepared
+
+
+def _with_angles_declared(log: Log) -> Log:
+    found = undeclared_angles(log)
+    if not found:
+        return log
+    for name in found:
+        warn(f"{name!r} looks like an angle that wraps, and was treated as one; write --angles {name} to say so")
+    units = {name: unit for name, period in found.items() for unit, turn in PERIOD_OF_UNIT.items() if turn == period}
+    log = log.with_values()
+    log.roles = replace(log.roles, angles=(*log.roles.angles, *found), angle_units={**log.roles.angle_units, **units})
+    log.periods = log.periods | found
+    return log
+
+
+def _check_values(log: Log, recording: Recording) -> None:
+    for name, column in zip(recording.names, recording.track.values.T, strict=False):
+        if np.isnan(column).all():
+            raise SymplantError(f"the column {name!r} has no values")
+        if np.fmax.reduce(np.abs(column)) > _LARGEST_VALUE:
+            row = int(np.nanargmax(np.abs(column)))
+            raise SymplantError(
+                f"{log.where(row)}: {name!r} is {column[row]:g}, beyond the limit of {_LARGEST_VALUE:g}"
+            )
+    if (count := np.count_nonzero(recording.track.follows)) < _LEAST_SAMPLES:
+        raise SymplantError(
+            f"only {count} complete rows of the log follow another in the same trajectory; "
+            f"at least {_LEAST_SAMPLES} are needed"
+        )

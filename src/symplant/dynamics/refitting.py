@@ -1,0 +1,67 @@
+"""Fitting the constants of an existing model to a log."""
+
+from dataclasses import replace
+
+import numpy as np
+from threadpoolctl import threadpool_limits
+
+from symplant.base.errors import SymplantError
+from symplant.base.workers import interruptible
+from symplant.dynamics import simulation
+from symplant.dynamics.linear import linear_model
+from symplant.dynamics.model import Model
+from symplant.dynamics.multistep import Course, Simulator
+from symplant.dynamics.preparation import prepare
+from symplant.dynamics.refinement import refine
+from symplant.dynamics.sketch import Sketch
+from symplant.dynamics.splitting import lay_out, usual_horizon
+from symplant.dynamics.stability import predictable_steps
+from symplant.expr import variable
+from symplant.logs import Log
+
+_COURSE_CELLS = 60_000
+_EVALUATIONS = 60
+_HORIZON_RATIO = 6
+
+
+def refit(model: Model, log: Log) -> Model:
+    """Constants far from the truth may diverge over a long window, so the horizon starts at one step and grows."""
+    log = simulation.on_model_clock(model, log).with_values()
+    log.roles, log.periods = (
+        replace(log.roles, angles=model.roles.angles, angle_units=model.roles.angle_units),
+        model.periods,
+    )
+    prepared = prepare(log, model.equations.continuous)
+    recording, stride = prepared.recording, model.equations.stride
+    if len(replace(recording, stride=stride).rows(model.order)) == 0:
+        raise SymplantError(f"refitting needs {model.equations.history_rows + stride} complete rows in a row")
+    sketch = Sketch.of(model.equations)
+    if model.constants:
+        equations, parameters = model.equations, [variable(name) for name in model.constants]
+        values = np.array(list(model.constants.values()))
+    else:
+        (equations, parameters), values = sketch.parametrised(), sketch.values
+
+    def with_values() -> Model:
+        if model.constants:
+            return replace(model, constants=dict(zip(model.constants, values.tolist(), strict=True)))
+        return replace(model, equations=sketch.with_values(values).equations)
+
+    horizon, longest, reached = stride, usual_horizon(recording.track, stride), 0
+    with interruptible(), threadpool_limits(1):
+        while reached < longest:
+            rows = stride * _COURSE_CELLS // len(model.states)
+            layout = lay_out(recording, equations.history_rows, horizon, rows, 0)
+            course = Course(recording.track, layout, equations.order, stride)
+            if reached and stride * predictable_steps(with_values().numeric, course) < horizon:
+                break
+            if (refined := refine(Simulator(course, equations, parameters), values, _EVALUATIONS)) is None:
+                break
+            values, reached, horizon = refined, horizon, min(longest, _HORIZON_RATIO * horizon)
+    if not reached:
+        raise SymplantError("with its present constants the model cannot take one step on this log; start from others")
+    result = with_values()
+    baseline = linear_model(result.numeric, recording.complete)
+    return Model(
+        model.roles, result.equations, model.dt or log.dt, result.constants, prepared.ranges, reached, baseline=baseline
+    )

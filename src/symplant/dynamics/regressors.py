@@ -1,0 +1,143 @@
+"""From a track to the variables and targets of one equation's search."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import numpy as np
+
+from symplant.base.arrays import Floats, Ints
+from symplant.dynamics.equations import Equations
+from symplant.dynamics.track import Track
+from symplant.expr import Expr, call, variable
+from symplant.expr.program import Program
+from symplant.search import Grammar, Problem
+from symplant.search.layout import Rows
+from symplant.selection import Samples
+
+_SMOOTH = 0.9  # the correlation between neighbouring samples above which their difference is the telling quantity
+Taps = tuple[Expr, ...]
+
+
+@dataclass(frozen=True)
+class Recording:
+    """A track with the names of its columns, and the clock of the equations that are to be fitted to it."""
+
+    track: Track
+    states: tuple[str, ...]
+    inputs: tuple[str, ...]
+    periods: Mapping[str, float]
+    continuous: bool = False
+    stride: int = 1
+
+    @property
+    def names(self) -> tuple[str, ...]:
+        return self.states + self.inputs
+
+    @cached_property
+    def complete(self) -> Track:
+        return self.track.complete()
+
+    def frame(self) -> Equations:
+        """Equations with these names and this clock, and no right sides yet."""
+        usual_step = float(np.median(self.track.values[:100_000, -1])) if self.continuous else None
+        return Equations(self.states, self.inputs, (), self.continuous, self.stride, usual_step)
+
+    def rows(self, order: int, span: int = 1) -> Ints:
+        """The rows that have `order` samples of history and `span` steps after them, all measured."""
+        firsts, lasts = self.complete.stretches
+        firsts, lasts = firsts + (order - 1) * self.stride, lasts - span * self.stride
+        edges = np.zeros(len(self.track) + 1, np.int8)
+        edges[firsts[firsts <= lasts]] += 1
+        edges[lasts[firsts <= lasts] + 1] -= 1
+        return np.flatnonzero(np.cumsum(edges, dtype=np.int8))
+
+    def read(self, taps: Sequence[Expr], rows: Ints) -> Floats:
+        """(taps, rows). A continuous equation is read halfway through the step, where it equals the mean slope."""
+        lasts = self.complete.extent(rows)[1]
+        shifts = {tap.shift for tap in taps} | {1}
+        tables = {shift: self.track.read(rows + shift * self.stride, lasts, self.stride) for shift in shifts}
+        if self.continuous and 0 in tables:
+            tables[0][:, : len(self.states)] += tables[1][:, : len(self.states)]
+            tables[0][:, : len(self.states)] /= 2
+        return np.array([tables[tap.shift][:, self.names.index(tap.name)] for tap in taps]).reshape(
+            len(taps), len(rows)
+        )
+
+    def changes(self, rows: Ints) -> Floats:
+        """(rows, states): the increments over one step or, for continuous equations, the mean slopes."""
+        changes = self.track.states[rows + self.stride] - self.track.states[rows]
+        return changes / self.track.values[rows, -1:] if self.continuous else changes
+
+    def evaluate(self, expressions: Sequence[Expr], rows: Ints) -> Floats:
+        taps = Expr("", tuple(expressions)).variables()
+        return Program.compile(expressions, taps)(self.read(taps, rows))
+
+    @cached_property
+    def smooth_states(self) -> set[str]:
+        rows = self.rows(1)
+        rows = rows[:: 1 + len(rows) // 20_000]
+        roughness = np.mean(self.changes(rows) ** 2, axis=0) - 2 * (1 - _SMOOTH) * self.track.states[rows].var(axis=0)
+        return {name for name, rough in zip(self.states, roughness, strict=True) if rough < 0 or name in self.periods}
+
+
+def order_of(taps: Sequence[Expr]) -> int:
+    return 1 - min([0, *(tap.shift for tap in taps)])
+
+
+@dataclass(frozen=True)
+class Regressors:
+    """What one equation's search sees: `features`, made of taps of the signals."""
+
+    recording: Recording
+    state: str
+    taps: Taps
+
+    @cached_property
+    def features(self) -> list[Expr]:
+        """Angles are in radians. A slow state's past enters by its differences, which are its speeds."""
+        features, latest = [], dict[str, Expr]()
+        for tap in sorted(self.taps, key=lambda tap: (self.recording.names.index(tap.name), -tap.shift)):
+            if tap.name in latest and tap.name in self.recording.smooth_states:
+                features.append(latest[tap.name] - tap)
+            else:
+                features.append(call("radians", tap) if self.recording.periods.get(tap.name) == 360 else tap)
+            latest[tap.name] = tap
+        return features
+
+    @cached_property
+    def angles(self) -> tuple[int, ...]:
+        periods = self.recording.periods
+        return tuple(i for i, feature in enumerate(self.features) if feature.op == "radians" or feature.name in periods)
+
+    @property
+    def stand_ins(self) -> list[Expr]:
+        """Variables for the features, under which a found formula is simplified without taking features apart."""
+        return [feature if feature.is_variable else variable(f" {feature}") for feature in self.features]
+
+    def samples(self, rows: Ints) -> Samples:
+        column = self.recording.states.index(self.state)
+        outputs = self.recording.track.states[rows + self.recording.stride, column]
+        if self.state in self.recording.periods:
+            outputs = outputs % self.recording.periods[self.state]
+        return Samples(self.recording.evaluate(self.features, rows), self.recording.changes(rows)[:, column], outputs)
+
+    def pose(self, points: Floats, target: Floats, grammar: Grammar) -> Problem:
+        return Problem.regression(points, target, grammar=grammar, angles=self.angles)
+
+    def problem(self, starts: Ints, span: int, grammar: Grammar) -> Problem:
+        """One row for each start: the equation summed over `span` steps, under a smooth window.
+
+        Summing increments cancels most of the sensor noise in them, as in the weak form of an equation.
+        """
+        steps = starts[:, None] + self.recording.stride * np.arange(span)
+        rows, places = np.unique(steps, return_inverse=True)
+        points, target, _ = self.samples(rows)
+        durations = self.recording.track.values[steps, -1] if self.recording.continuous else np.ones(steps.shape)
+        factors = np.sin(np.pi * np.arange(1, span + 1) / (span + 1)) * durations / durations.mean()
+        if span == 1:
+            return Problem.regression(points, target, factors[:, 0] ** 2, grammar, self.angles)
+        sums = np.sum(factors * target[places.reshape(steps.shape)], axis=1)
+        count = len(starts)
+        summed = Rows(sums, np.ones(count), 0, count, span * np.arange(count + 1), places.ravel(), factors.ravel())
+        return replace(self.pose(points, target, grammar), rows=summed, samples=float(count))

@@ -1,0 +1,151 @@
+"""Equations while they are being fitted: for each state, a list of weighted terms."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import NamedTuple
+
+import numpy as np
+
+from symplant.base.arrays import Floats
+from symplant.dynamics.equations import Equations
+from symplant.dynamics.regressors import Regressors
+from symplant.expr import Expr, number, total, variable
+from symplant.expr.tree import is_negative
+from symplant.search import Formula
+
+ONE = number(1)
+
+
+class Term(NamedTuple):
+    state: int  # the equation that it is in
+    weight: float
+    body: Expr
+    is_fixed: bool = False  # its constants are known, and are not fitted
+
+
+def terms_of(formula: Formula, regressors: Regressors) -> list[Term]:
+    state = regressors.recording.states.index(regressors.state)
+    features = dict(zip(regressors.stand_ins, regressors.features, strict=True))
+    weighted = map(split_weight, formula.expression(regressors.stand_ins).terms())
+    return [Term(state, weight, body.substitute(features)) for weight, body in weighted]
+
+
+def split_weight(term: Expr) -> tuple[float, Expr]:
+    """`3*a*b` as 3 and `a*b`."""
+    if term.is_constant:
+        return term.value, ONE
+    if term.op not in ("mul", "div"):
+        return 1.0, term
+    weight, rest = split_weight(term.args[0])
+    return weight, term.args[1] if rest == ONE and term.op == "mul" else Expr(term.op, (rest, term.args[1]))
+
+
+def _weighted(weight: Expr, body: Expr) -> Expr:
+    """The inverse of `split_weight`."""
+    if body == ONE:
+        return weight
+    if body.op in ("mul", "div"):
+        return Expr(body.op, (_weighted(weight, body.args[0]), body.args[1]))
+    return body if weight == ONE else weight * body
+
+
+def free_constants(expr: Expr) -> list[float]:
+    """The magnitudes of the constants that can be tuned: all but exponents and the 1 of `1/x` and `-x`."""
+    operands = [arg for node in expr.nodes() for arg in node.args[: 1 if node.op == "pow" else 2]]
+    return list(dict.fromkeys(abs(arg.value) for arg in operands if arg.is_constant and abs(arg.value) != 1))
+
+
+def with_constants(expr: Expr, replacements: dict[float, Expr]) -> Expr:
+    """Replace constants by their magnitude, keeping their signs, and write `a + -b` as `a - b`."""
+
+    def rebuild(node: Expr, args: list[Expr]) -> Expr:
+        if node.is_constant and abs(node.value) in replacements:
+            return replacements[node.value] if node.value > 0 else -replacements[abs(node.value)]
+        if node.op == "pow":
+            args[1] = node.args[1]
+        if node.op in ("add", "sub") and is_negative(args[1]):
+            return Expr("sub" if node.op == "add" else "add", (args[0], -args[1]))
+        return Expr(node.op, tuple(args)) if args else node
+
+    return expr.fold(rebuild)
+
+
+@dataclass(frozen=True)
+class Sketch:
+    """Each state's increment or rate as a sum of terms. `frame` gives the names and the clock."""
+
+    frame: Equations
+    terms: tuple[Term, ...]
+
+    @classmethod
+    def of(cls, equations: Equations) -> "Sketch":
+        """Every number is free, but for the 1 of `x' = v` and of `next(x) = x + ...`."""
+        terms = []
+        for state, (name, side) in enumerate(zip(equations.states, equations.right_sides, strict=True)):
+            own = [Term(state, *split_weight(term)) for term in side.terms()]
+            carried = Term(state, 1.0, variable(name))
+            if equations.continuous:
+                terms += [
+                    term._replace(is_fixed=len(own) == 1 and term.weight == 1 and term.body.is_variable) for term in own
+                ]
+            elif carried in own:
+                terms += own[: own.index(carried)] + own[own.index(carried) + 1 :]
+            else:
+                level = sum(term.weight for term in own if term.body == carried.body)
+                terms += [carried._replace(weight=level - 1), *(term for term in own if term.body != carried.body)]
+        return cls(equations.with_sides(()), tuple(terms))
+
+    def with_terms(self, terms: Iterable[Term]) -> "Sketch":
+        return Sketch(self.frame, tuple(terms))
+
+    def of_state(self, state: int) -> list[Term]:
+        return [term for term in self.terms if term.state == state]
+
+    @cached_property
+    def equations(self) -> Equations:
+        ordered = sorted(self.terms, key=lambda term: (term.body == ONE, term.body.size > 1))
+        return self._summed([(term.state, _weighted(number(term.weight), term.body)) for term in ordered])
+
+    @cached_property
+    def free_terms(self) -> list[int]:
+        return [place for place, term in enumerate(self.terms) if not term.is_fixed]
+
+    @cached_property
+    def inner_constants(self) -> list[float]:
+        """Equal constants count once, and stay equal."""
+        return list(
+            dict.fromkeys(value for place in self.free_terms for value in free_constants(self.terms[place].body))
+        )
+
+    @property
+    def values(self) -> Floats:
+        """The weights of the free terms, then the inner constants."""
+        return np.array([*(self.terms[place].weight for place in self.free_terms), *self.inner_constants])
+
+    def with_values(self, values: Floats) -> "Sketch":
+        terms = self._rewritten([number(value) for value in values])
+        return self.with_terms(
+            term._replace(weight=weight.value, body=body)
+            for term, (weight, body) in zip(self.terms, terms, strict=True)
+        )
+
+    def parametrised(self) -> tuple[Equations, list[Expr]]:
+        """The equations with a variable in place of each of `values`, and those variables."""
+        parameters = [variable(f" parameter {index}") for index in range(len(self.values))]
+        terms = zip(self.terms, self._rewritten(parameters), strict=True)
+        return self._summed([(term.state, _weighted(weight, body)) for term, (weight, body) in terms]), parameters
+
+    def _rewritten(self, values: Sequence[Expr]) -> list[tuple[Expr, Expr]]:
+        weights = dict(zip(self.free_terms, values, strict=False))
+        inner = dict(zip(self.inner_constants, values[len(weights) :], strict=True))
+        return [
+            (number(term.weight), term.body) if term.is_fixed else (weights[place], with_constants(term.body, inner))
+            for place, term in enumerate(self.terms)
+        ]
+
+    def _summed(self, terms: list[tuple[int, Expr]]) -> Equations:
+        sides = [[] if self.frame.continuous else [variable(name)] for name in self.frame.states]
+        for state, term in terms:
+            sides[state].append(term)
+        return replace(self.frame, right_sides=tuple(map(total, sides)))

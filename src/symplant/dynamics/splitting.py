@@ -1,0 +1,63 @@
+"""Dividing a track: rows that choose nothing, a horizon, and the windows that candidates are compared on."""
+
+import numpy as np
+
+from symplant.base.arrays import Bools
+from symplant.dynamics.exploration import rarities
+from symplant.dynamics.multistep import Layout
+from symplant.dynamics.regressors import Recording
+from symplant.dynamics.track import Track, tile
+
+_WINDOWS_IN_A_LOG = 16
+_LONGEST_HORIZON = 200  # steps of the longest stride
+_LEAST_HORIZON = 4
+_FOLDS = 8
+_MAX_OVERLAP = 3
+_RESERVED_SHARE = 0.12
+_RESERVED_BLOCKS = 2
+_LEAST_ROWS_TO_RESERVE = 80
+
+
+def usual_horizon(track: Track, stride: int) -> int:
+    """Rows: long enough for errors to build up, and short enough for a log to hold many such windows."""
+    firsts, lasts = track.stretches
+    lengths = lasts - firsts
+    longest = min(lengths.sum() // _WINDOWS_IN_A_LOG, _LONGEST_HORIZON * stride, np.sum(lengths**2) // lengths.sum())
+    return int(max(1, min(max(longest, _LEAST_HORIZON * stride), lengths.max()) // stride) * stride)
+
+
+def reserved_rows(track: Track, seed: int) -> Bools:
+    """A few blocks, spread over the usable rows, that are kept for the estimate of the error."""
+    usable = np.flatnonzero(track.follows | np.roll(track.follows, -1))
+    reserved = np.zeros(len(track), bool)
+    if len(usable) >= _LEAST_ROWS_TO_RESERVE:
+        blocks = _RESERVED_BLOCKS if len(usable) < 5_000 else 4 * _RESERVED_BLOCKS
+        place = np.arange(len(usable)) * blocks / len(usable) % 1
+        start = np.random.default_rng(seed).uniform(0.3, 1 - _RESERVED_SHARE)
+        reserved[usable[(place >= start) & (place < start + _RESERVED_SHARE)]] = True
+    return reserved
+
+
+def lay_out(recording: Recording, lead: int, horizon: int, rows: int | None, seed: int) -> Layout:
+    """Windows of about `rows` rows in all: overlapping on a short log, and on a long one a sample that favours
+    the windows with rare rows. Each starts after `lead` measured rows."""
+    track = recording.track
+    overlap = 1 if rows is None else int(np.clip(rows // max(np.count_nonzero(track.follows), 1), 1, _MAX_OVERLAP))
+    anchors, lengths = tile(track, lead, horizon, max(1, horizon // overlap))
+    starts = recording.rows(lead)
+    moved = starts[np.minimum(np.searchsorted(starts, anchors), len(starts) - 1)]
+    lengths = np.where(moved >= anchors, lengths - (moved - anchors), 0)
+    anchors, lengths = moved[lengths > 0], lengths[lengths > 0]
+    if rows is not None and lengths.sum() > rows and len(anchors) > 2 * _FOLDS:
+        probes = starts[:: 1 + len(starts) // 200_000]
+        rarity = np.ones(len(anchors))
+        np.maximum.at(rarity, np.maximum(np.searchsorted(anchors, probes, "right") - 1, 0), rarities(recording, probes))
+        draws = np.random.default_rng(seed).exponential(size=len(anchors)) / (1 + rarity / rarity.mean())
+        kept = np.sort(np.argsort(draws)[: max(2 * _FOLDS, int(rows / lengths.mean()))])
+        anchors, lengths = anchors[kept], lengths[kept]
+    return Layout(anchors, lengths, (np.cumsum(lengths) - lengths) * _FOLDS // max(lengths.sum(), 1))
+
+
+def covering_layout(recording: Recording, lead: int, horizon: int) -> Layout:
+    """Windows side by side over all rows."""
+    return lay_out(recording, lead, horizon, None, 0)

@@ -1,0 +1,45 @@
+"""Whether simulations stay bounded, and whether a plant amplifies its own errors."""
+
+import numpy as np
+
+from symplant.dynamics.equations import Equations
+from symplant.dynamics.multistep import Course
+from symplant.dynamics.prediction import predict, stepper_of
+from symplant.dynamics.track import Track, tile
+
+_NUDGE = 1e-7
+_AMPLIFIED = 30.0
+_ESCAPED_SPANS = 5.0
+_FREE_RUN_ROWS = 200_000
+
+
+def predictable_steps(equations: Equations, course: Course) -> float:
+    """After how many steps a nudge to the start has grown thirtyfold, in the median window; infinity if never."""
+    windows, count = course.windows, len(equations.states)
+    stepper = stepper_of(equations, equations.substeps(windows.table[:, -1].max()))
+    deviations = np.maximum(course.measured.std(axis=0), 1e-300)
+    plain, nudged = windows.table.copy(), windows.table.copy()
+    nudged[:, :count] += _NUDGE * deviations
+    ends = np.minimum(*(stepper.run(table, windows.starts, windows.stops, course.limits) for table in (plain, nudged)))
+    window = windows.simulated[0]
+    with np.errstate(all="ignore"):
+        growth = np.abs(nudged - plain)[course.rows, :count] / deviations / _NUDGE
+    is_lost = ~(growth.max(axis=1) < _AMPLIFIED) | (course.rows >= ends[window])
+    steps = np.full(len(ends), np.inf)
+    np.minimum.at(steps, window[is_lost], (course.rows - course.starts)[is_lost] + 1)
+    lengths = windows.stops - windows.starts
+    return float(np.quantile(steps[lengths >= np.median(lengths)], 0.5, method="higher"))
+
+
+def stays_bounded(equations: Equations, track: Track) -> bool:
+    """Whether a free run over each stretch stays within a few times the range of the measurements."""
+    anchors, lengths = tile(track, equations.history_rows, _FREE_RUN_ROWS)
+    usable = np.flatnonzero(np.cumsum(lengths) - lengths < _FREE_RUN_ROWS)
+    history = anchors[usable, None] - equations.stride * np.arange(equations.order)
+    usable = usable[~np.isnan(track.states[history]).any(axis=(1, 2))]
+    prediction = predict(equations, track, anchors[usable], lengths[usable])
+    measured = track.states[prediction.rows]
+    if len(measured) == 0:
+        return True
+    spans = np.fmax.reduce(measured) - np.fmin.reduce(measured) + 1e-6 * np.fmax.reduce(np.abs(measured))
+    return not prediction.divergences and not np.any(np.abs(prediction.states - measured) > _ESCAPED_SPANS * spans)

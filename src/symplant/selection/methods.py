@@ -1,0 +1,100 @@
+"""How much each sample of the buffer is wanted. A new method is one function and one entry in `SELECTIONS`.
+
+All but `gain` are from Derner, Kubalík and Babuška, IEEE Access 9, 2021.
+"""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import NamedTuple
+
+import numpy as np
+
+from symplant.base.arrays import Floats, Ints
+from symplant.search import Formula
+
+_LARGEST = 1e100
+_RIDGE = 0.02  # in samples: how firmly a weight that no chosen sample bears on stays where it is
+
+
+@dataclass(frozen=True)
+class Situation:
+    """The buffer, the samples taken from it, and the models made of those."""
+
+    points: Floats
+    target: Floats
+    outputs: Floats  # the next state, of which the target is the increment
+    taken: Ints
+    models: Sequence[Formula]
+    random: np.random.Generator
+
+    @cached_property
+    def predictions(self) -> Floats:
+        return _bounded(np.array([model(self.points) for model in self.models]))
+
+
+def permit(situation: Situation) -> Floats:
+    return np.mean((situation.predictions - situation.target) ** 2, axis=0)
+
+
+def variance(situation: Situation) -> Floats:
+    return np.var(situation.predictions, axis=0)
+
+
+def coverage(situation: Situation) -> Floats:
+    covered = np.concatenate([[-np.inf], np.sort(situation.outputs[situation.taken]), [np.inf]])
+    above = np.searchsorted(covered, situation.outputs)
+    return np.minimum(covered[above] - situation.outputs, situation.outputs - covered[above - 1])
+
+
+def sequential(situation: Situation) -> Floats:
+    return np.arange(len(situation.target), 0.0, -1)
+
+
+def random(situation: Situation) -> Floats:
+    return 1 + situation.random.random(len(situation.target))
+
+
+def gain(situation: Situation) -> Floats:
+    """The share of each model's error on the whole buffer that would go if its weights were refitted with the sample.
+
+    A large error that is only noise pulls the weights away from the other samples and scores badly. One that
+    shows something not yet learnt is shared with other samples and scores well. Each model's terms are joined
+    by the variables and by the other models' terms, which stand for what a new search might add.
+    """
+    with np.errstate(all="ignore"):
+        terms = np.vstack(
+            [np.ones(len(situation.target)), *(model.terms(situation.points) for model in situation.models)]
+        )
+    columns = _bounded(np.vstack([terms, situation.points]))
+    columns /= np.maximum(np.sqrt(np.mean(columns**2, axis=1, keepdims=True)), 1e-300)
+    strengths, directions = np.linalg.eigh(columns @ columns.T / columns.shape[1])
+    kept = strengths > 1e-6 * strengths[-1]
+    basis = directions[:, kept].T @ columns
+    chosen = basis[:, situation.taken]
+    moves = np.linalg.solve(chosen @ chosen.T + _RIDGE * len(columns) * np.eye(len(basis)), basis)
+    moves /= 1 + np.sum(basis * moves, axis=0)
+    squared_lengths = basis.shape[1] * (strengths[kept] @ moves**2)
+    misses = situation.target - situation.predictions
+    removed = 2 * misses * (misses @ basis.T @ moves) - misses**2 * squared_lengths
+    return np.mean(removed / np.maximum(np.sum(misses**2, axis=1, keepdims=True), 1e-300), axis=0)
+
+
+def _bounded(values: Floats) -> Floats:
+    return np.clip(np.nan_to_num(values, nan=_LARGEST), -_LARGEST, _LARGEST)
+
+
+class Selection(NamedTuple):
+    want: Callable[[Situation], Floats]
+    needs_models: bool
+    is_informed: bool = True
+
+
+SELECTIONS = {
+    "permit": Selection(permit, True),
+    "variance": Selection(variance, True),
+    "coverage": Selection(coverage, False),
+    "sequential": Selection(sequential, False, is_informed=False),
+    "random": Selection(random, False, is_informed=False),
+    "gain": Selection(gain, True),
+}

@@ -1,0 +1,99 @@
+"""Demos: make a log of a simulated machine, learn it, and hold the result against the truth."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, replace
+from pathlib import Path
+from textwrap import indent
+from typing import Any
+
+import numpy as np
+
+from symplant.base.errors import SymplantError
+from symplant.base.files import PathLike, check_writable, replacing
+from symplant.dynamics.fitting import fit
+from symplant.dynamics.model import Model
+from symplant.logs import Log
+from symplant.systems import drone, robot
+
+_HORIZON = 25
+
+
+@dataclass(frozen=True)
+class Demo:
+    story: str
+    plant: Callable[[], Model]
+    training_log: Callable[[int], Log]
+    fresh_log: Callable[[int], Log]
+    options: dict[str, Any]
+
+
+DEMOS = {
+    "robot": Demo(
+        "A two-wheeled robot waits, drives straight and turns, over and over",
+        robot.robot,
+        robot.repetitive_log,
+        lambda seed: robot.random_log(200, seed + 1, hold=8),
+        {"order": 1, "select": "permit", "samples": 20, "nr": 3},
+    ),
+    "drone": Demo(
+        "A drone with noisy sensors follows random commands; its history and dead times are not given",
+        drone.drone,
+        lambda seed: drone.flight_log(seed=seed),
+        lambda seed: drone.flight_log(200, seed + 1),
+        {},
+    ),
+}
+
+
+def run_demo(system: str, folder: PathLike, seed: int = 0) -> Iterator[str]:
+    """Yield the text to show, as the work goes on."""
+    demo, paths = DEMOS[system], _output_paths(system, Path(folder))
+    log, fresh = demo.training_log(seed), demo.fresh_log(seed)
+    yield f"{demo.story}: {len(log)} rows.\n\nTrue equations:\n{indent(str(demo.plant()), '  ')}\n"
+    model = fit(log, seed=seed, **demo.options)
+    source = f"{demo.options['samples']} selected samples each" if model.selected else "the log"
+    yield f"Learnt from {source}:\n{indent(str(model), '  ')}\n"
+    result = replace(model.evaluate(fresh, _HORIZON), autocorrelation={})
+    yield f"Error on fresh data:\n{indent(str(result), '  ')}\n"
+    model.save(paths["json"])
+    log.write_csv(paths["csv"])
+    _plot(model, log, fresh, paths["png"])
+    yield "Saved " + ", ".join(map(str, paths.values()))
+
+
+def _output_paths(system: str, folder: Path) -> dict[str, Path]:
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+    except OSError as error:
+        raise SymplantError(f"cannot make the folder {folder}: {error.strerror}") from None
+    paths = {kind: folder / f"{system}.{kind}" for kind in ("png", "json", "csv")}
+    for path in paths.values():
+        check_writable(path)
+    return paths
+
+
+def _plot(model: Model, log: Log, fresh: Log, path: Path) -> None:
+    from matplotlib.figure import Figure
+
+    from symplant.dynamics.track import Track
+
+    count, dt = len(model.states), model.dt or 1.0
+    figure = Figure(figsize=(10, 0.9 + 1.35 * count))
+    axes = figure.subplots(
+        count, 2, sharex="col", gridspec_kw={"left": 0.07, "right": 0.98, "wspace": 0.12, "hspace": 0.12}
+    )
+    truth, simulated = Track.of(fresh, model.periods).states, model.simulate(fresh)
+    for column, (state, (left, right)) in enumerate(zip(model.states, axes, strict=True)):
+        left.plot(dt * np.arange(len(log)), log[state], color="0.55", linewidth=1)
+        rows = np.array(model.selected.get(state, []), int)
+        left.plot(dt * rows, log[state][rows], "o", color="tab:red", markersize=4)
+        left.set_ylabel(state)
+        right.plot(dt * np.arange(len(fresh)), truth[:, column], color="0.7", linewidth=3, label="true")
+        right.plot(dt * np.arange(len(fresh)), simulated[:, column], color="tab:blue", linewidth=1, label="model")
+    axes[0, 0].set_title("The log" + ", and the samples selected" * bool(model.selected), y=1.0)
+    axes[0, 1].set_title("Free run on fresh inputs", y=1.0)
+    axes[0, 1].legend(frameon=False, loc="upper left", ncols=2)
+    for axis in axes[-1]:
+        axis.set_xlabel("seconds")
+    with replacing(path) as scratch:
+        figure.savefig(scratch, dpi=100)
