@@ -31,7 +31,7 @@ class Prepared:
         return dict(zip(self.recording.names, zip(lows, highs, strict=True), strict=True))
 
 
-def prepare(log: Log, continuous: bool) -> Prepared:
+def prepare(log: Log, continuous: bool, jobs: int | None = None) -> Prepared:
     if not isinstance(log, Log):
         raise SymplantError(f"expected a Log, not {type(log).__name__}; make one with symplant.read or symplant.Log")
     if len(log.roles.variables) > MAX_SIGNALS:
@@ -47,7 +47,7 @@ def prepare(log: Log, continuous: bool) -> Prepared:
     if len(lost := np.flatnonzero(whole.follows & ~recording.track.follows)):
         set_aside[MISSING] = np.flatnonzero(np.isnan(whole.values).any(axis=1))
         warn(f"dropped {len(lost)} samples that touch an empty cell, the first at {log.where(set_aside[MISSING][0])}")
-    recording, glitches = screen(recording)
+    recording, glitches = screen(recording, jobs)
     for reason, rows in glitches.items():
         count = f"1 row ({reason.removesuffix('s')})" if len(rows) == 1 else f"{len(rows)} rows ({reason})"
         warn(f"set aside {count}, {'the first ' * (len(rows) > 1)}at {log.where(rows[0])}")
