@@ -6,6 +6,8 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from symplant.base.errors import SymplantError as SymplantError
     from symplant.base.errors import SymplantWarning as SymplantWarning
+    from symplant.control.design import design_controller as design_controller
+    from symplant.control.policy import Policy as Policy
     from symplant.dynamics.fitting import fit as fit
     from symplant.dynamics.model import Model as Model
     from symplant.estimator.regressor import SymbolicRegressor as SymbolicRegressor
@@ -17,9 +19,11 @@ if TYPE_CHECKING:
 _HOMES = {
     "Log": "logs",
     "Model": "dynamics.model",
+    "Policy": "control.policy",
     "SymbolicRegressor": "estimator.regressor",
     "SymplantError": "base.errors",
     "SymplantWarning": "base.errors",
+    "design_controller": "control.design",
     "fit": "dynamics.fitting",
     "load": "workflows.loading",
     "read": "logs",

@@ -9,7 +9,7 @@ from numpy.typing import ArrayLike
 
 from symplant.base.arrays import Bools, Floats
 from symplant.base.documents import Document
-from symplant.base.errors import SymplantError
+from symplant.base.errors import SymplantError, check_count
 from symplant.base.tables import aligned
 from symplant.control.axes import Axis, mesh, scattered
 from symplant.control.history import StateSpace
@@ -17,7 +17,6 @@ from symplant.control.policy import Policy
 from symplant.control.process import Process
 from symplant.control.task import MAX_STEPS
 from symplant.dynamics.model import Model
-from symplant.search.problem import check_count
 
 Plant = Model | Callable[[Floats, Floats], ArrayLike]
 MAX_SAMPLES = 20_000_000  # of all runs together

@@ -30,7 +30,6 @@ _PAST_INPUT_POINTS = 5
 _SETTLED = 0.002  # of the reward's span: the largest change in the last pass
 # After this much work it is enough that the mean change is small, and that no point has made a leap.
 _AMPLE_TRANSITIONS, _SETTLED_ON_AVERAGE, _LEAP = 8_000_000, 0.02, 10.0
-_GENTLE = 0.2  # of an input's reach
 _SWEEPS = 12  # at most, after a pass
 _MAX_PASSES = 2000
 _SLICE_TRANSITIONS = 1_000_000  # between looks at Ctrl-C
@@ -47,7 +46,8 @@ def fuzzy_iteration(process: Process, effort: float = 1.0, jobs: int | None = No
     first = Lookahead(process, flat, process.actions[:1]).choices(nodes)[:, WORTH]
     lowest = first[np.isfinite(first)].min(initial=0.0) / (1 - process.task.discount)
     grid = Grid(knots, np.full(shape, lowest))
-    stages = _action_stages(process)
+    few = process.coarsened().actions
+    stages = [few, process.actions] if 2 * len(few) < len(process.actions) else [process.actions]
     with progress.bar("value iteration", len(stages)) as advance:
         for actions in stages:
             _settle(process, grid, nodes, actions, span, actions is not stages[0], jobs)
@@ -95,18 +95,6 @@ def _settle(
         if change < _SETTLED * span or (is_ample and is_calm):
             return
     warn(f"the values had not settled after {_MAX_PASSES} passes; a lower discount would help")
-
-
-def _action_stages(process: Process) -> list[Floats]:
-    """First each input at its ends, its mildest level and a gentle one on either side; then all actions."""
-    actions = process.actions
-    is_landmark = np.ones(len(actions), bool)
-    for levels in actions.T:
-        ends = np.array([levels.min(), levels.max()])
-        wanted = np.array([levels[0], *ends, *(levels[0] + _GENTLE * (ends - levels[0]))])
-        is_landmark &= np.isin(levels, levels[np.abs(levels - wanted[:, None]).argmin(axis=1)])
-    few = actions[is_landmark]
-    return [few, actions] if 2 * len(few) < len(actions) else [actions]
 
 
 def _knots(process: Process, effort: float) -> tuple[Floats, ...]:

@@ -4,10 +4,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from symplant.base.arrays import Floats
+from symplant.base.arrays import Floats, Ints
 from symplant.control.fusing import fused_program
 from symplant.control.grid import Grid
-from symplant.control.kernels import REWARD, SUCCESSOR, LookaheadCode, choose
+from symplant.control.kernels import ACTION, REWARD, SUCCESSOR, LookaheadCode, choose
 from symplant.control.process import Process
 from symplant.expr import Expr, number
 
@@ -17,11 +17,8 @@ _VECTOR = 16  # columns come in multiples of this, which leaves vectorised loops
 
 class Rollout(NamedTuple):
     states: Floats  # (steps + 1, starts, axes)
+    actions: Ints  # (steps, starts)
     rewards: Floats  # (steps, starts); NaN where the model gave no number
-
-    def returns(self, discount: float, steps: int | None = None) -> Floats:
-        rewards = self.rewards[:steps]
-        return discount ** np.arange(len(rewards)) @ rewards
 
 
 class Lookahead:
@@ -59,11 +56,15 @@ class Lookahead:
 
     def rollout(self, starts: Floats, steps: int) -> Rollout:
         states, rewards = np.empty((steps + 1, *starts.shape)), np.empty((steps, len(starts)))
-        states[0] = starts
+        states[0], actions = starts, np.empty(rewards.shape, np.int64)
         for step in range(steps):
             choices = self.choices(states[step])
-            states[step + 1], rewards[step] = choices[:, SUCCESSOR:], choices[:, REWARD]
-        return Rollout(states, rewards)
+            states[step + 1], actions[step], rewards[step] = (
+                choices[:, SUCCESSOR:],
+                choices[:, ACTION],
+                choices[:, REWARD],
+            )
+        return Rollout(states, actions, rewards)
 
 
 def _rows(values: Floats, columns: int) -> Floats:

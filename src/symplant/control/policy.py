@@ -11,11 +11,12 @@ from numpy.typing import ArrayLike
 from symplant.base.arrays import Floats
 from symplant.base.errors import SymplantError
 from symplant.base.files import PathLike
+from symplant.control.formulas import count_parameters, formula_lines
 from symplant.control.grid import Grid
 from symplant.control.kernels import ACTION, SUCCESSOR, WORTH, choose
 from symplant.control.lookahead import Lookahead
 from symplant.control.process import Process
-from symplant.expr import Expr, to_text
+from symplant.expr import Expr
 from symplant.expr.program import Program
 
 if TYPE_CHECKING:
@@ -68,7 +69,7 @@ class Policy:
     def parameters(self) -> int:
         """The points of the grid, or the numbers in the formula."""
         value = self.value_function
-        return value.values.size if isinstance(value, Grid) else count_constants(value)
+        return value.values.size if isinstance(value, Grid) else count_parameters(value)
 
     def __call__(self, state: ArrayLike) -> Floats:
         """The inputs to apply: `(inputs,)` for one state, and one row each for many."""
@@ -130,7 +131,8 @@ class Policy:
         value, names = self.value_function, ", ".join(axis.name for axis in self.process.axes)
         if isinstance(value, Grid):
             return f"V({names}) is {value}"
-        return f"V({names}) = {to_text(value, 4)}\nwith {self.parameters} parameters"
+        lines = formula_lines(f"V({names})", value, {*self.states, *self.inputs})
+        return "\n".join([*lines, f"with {self.parameters} parameters"])
 
     __repr__ = __str__
 
@@ -173,8 +175,3 @@ class Controller:
         inputs = policy(extended)
         self._last = extended, inputs.copy()
         return inputs.reshape(*state.shape[:-1], -1)
-
-
-def count_constants(expr: Expr) -> int:
-    """The different numbers that it holds."""
-    return len({abs(node.value) for node in expr.nodes() if node.is_constant})

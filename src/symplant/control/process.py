@@ -18,6 +18,7 @@ from symplant.expr import Expr, call, parse, variable
 from symplant.expr.program import Program
 
 MAX_AXES = 40
+_GENTLE = 0.2  # of an input's reach
 
 
 @dataclass(frozen=True, eq=False)
@@ -142,6 +143,15 @@ class Process:
 
     def to_coordinates(self, extended: Floats) -> Floats:
         return self._coordinate_program(extended.T).T if self.space.past else extended
+
+    def coarsened(self) -> "Process":
+        """With each input only at its ends, at its mildest level, and at a gentle one on either side of that."""
+        inputs = {}
+        for name, mildest in zip(self.model.inputs, self.actions[0], strict=True):
+            levels = np.array(self.task.inputs[name])
+            wanted = mildest + np.outer([0, _GENTLE, 1], levels[[0, -1]] - mildest).reshape(-1, 1)
+            inputs[name] = tuple(np.unique(levels[np.abs(levels - wanted).argmin(axis=1)]).tolist())
+        return Process(self.model, replace(self.task, inputs=inputs))
 
     def with_states(self, key: str, values: dict[str, object]) -> "Process":
         """The same process with one key of some states filled in."""

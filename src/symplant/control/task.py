@@ -12,9 +12,8 @@ from typing import Any
 import numpy as np
 
 from symplant.base.documents import Document
-from symplant.base.errors import SymplantError, suggest
+from symplant.base.errors import SymplantError, check_count, suggest
 from symplant.base.files import PathLike
-from symplant.search.problem import check_count
 
 MAX_BYTES = 1_000_000
 MAX_POINTS = 1_000_000  # on one axis
