@@ -8,6 +8,7 @@ from typing import Any
 import click
 
 from symplant.base.errors import SymplantError, SymplantWarning
+from symplant.cli.control import control
 from symplant.cli.demo import demo
 from symplant.cli.fit import fit, refit
 from symplant.cli.inspect import inspect
@@ -43,6 +44,7 @@ for command in (
     show,
     evaluate,
     simulate,
+    control,
 ):
     commands.add_command(command)
 

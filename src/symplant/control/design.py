@@ -2,6 +2,7 @@
 
 import numbers
 from collections.abc import Callable
+from dataclasses import dataclass
 
 from numpy.typing import ArrayLike
 
@@ -20,6 +21,27 @@ DEFAULT_PARAMETERS = 89
 _MAX_EFFORT = 1000
 
 
+@dataclass(frozen=True)
+class Settings:
+    method: str = "fuzzy"
+    seed: int = 0
+    parameters: int = DEFAULT_PARAMETERS
+    effort: float = 1.0
+    jobs: int | None = None
+
+    def __post_init__(self) -> None:
+        if self.method not in METHODS:
+            raise SymplantError(
+                f"method: there is no control method {self.method!r}; {suggest(str(self.method), METHODS)}"
+            )
+        check_count("seed", self.seed, 0, 2**63 - 1)
+        check_count("parameters", self.parameters, 5, 1000)
+        if not isinstance(self.effort, numbers.Real) or not 0 < float(self.effort) <= _MAX_EFFORT:
+            raise SymplantError(f"effort must be above 0 and at most {_MAX_EFFORT}, not {self.effort!r}")
+        if self.jobs not in (None, -1):
+            check_count("jobs", self.jobs, 1, 4096)
+
+
 def design_controller(
     model: Model,
     task: TaskLike,
@@ -33,24 +55,23 @@ def design_controller(
 
     `fuzzy` finds the value function on a grid; the other methods find a formula of at most `parameters` numbers.
     """
-    return design_and_test(model, task, method, seed, parameters, effort, jobs)[0]
+    return design_and_test(model, task, Settings(method, seed, parameters, effort, jobs))[0]
 
 
-def design_and_test(
-    model: Model, task: TaskLike, method: str, seed: int, parameters: int, effort: float, jobs: int | None
-) -> tuple[Policy, Outcome]:
+def design_and_test(model: Model, task: TaskLike, settings: Settings) -> tuple[Policy, Outcome]:
     """`design_controller`, with the closed-loop runs on the model."""
-    _check_settings(method, seed, parameters, effort, jobs)
     process = prepare(model, task)
     warn_of_extrapolation(process)
     if model.equations.has_feedthrough:
         warn("an input of this model acts within its own row; the policy chooses it from the states of the row before")
     with interruptible():
-        policy = _solve(process, method, seed, parameters, effort, jobs)
+        policy = _solve(process, settings)
         was_cut_short = interrupted()
     outcome = policy.evaluate()
     if outcome.shortfall:
-        remedy = "more points or effort" if method == "fuzzy" else "more effort or another seed, the method fuzzy"
+        remedy = (
+            "more points or effort" if settings.method == "fuzzy" else "more effort or another seed, the method fuzzy"
+        )
         advice = (
             "" if was_cut_short else f"; if the inputs allow it at all, try {remedy}, more steps or a higher discount"
         )
@@ -71,29 +92,18 @@ def control_score(
 
     To stop selecting samples once control works: `fit(log, stop=lambda model: score(model).success_rate >= 0.9)`.
     """
-    _check_settings(method, seed, DEFAULT_PARAMETERS, effort, jobs)
-    checked = Task.of(task)
+    checked, settings = Task.of(task), Settings(method, seed, effort=effort, jobs=jobs)
 
     def score(model: Model) -> Outcome:
-        return _solve(prepare(model, checked), method, seed, DEFAULT_PARAMETERS, effort, jobs).evaluate(plant, starts)
+        return _solve(prepare(model, checked), settings).evaluate(plant, starts)
 
     return score
 
 
-def _solve(process: Process, method: str, seed: int, parameters: int, effort: float, jobs: int | None) -> Policy:
+def _solve(process: Process, settings: Settings) -> Policy:
+    method, effort, jobs = settings.method, settings.effort, settings.jobs
     if method == "fuzzy":
         return Policy(process, fuzzy_iteration(process, effort, jobs), method)
     from symplant.control.symbolic.tournament import symbolic_value
 
-    return Policy(process, symbolic_value(process, method, parameters, effort, seed, jobs), method)
-
-
-def _check_settings(method: str, seed: int, parameters: int, effort: float, jobs: int | None) -> None:
-    if method not in METHODS:
-        raise SymplantError(f"method: there is no control method {method!r}; {suggest(str(method), METHODS)}")
-    check_count("seed", seed, 0, 2**63 - 1)
-    check_count("parameters", parameters, 5, 1000)
-    if not isinstance(effort, numbers.Real) or not 0 < float(effort) <= _MAX_EFFORT:
-        raise SymplantError(f"effort must be above 0 and at most {_MAX_EFFORT}, not {effort!r}")
-    if jobs not in (None, -1):
-        check_count("jobs", jobs, 1, 4096)
+    return Policy(process, symbolic_value(process, method, settings.parameters, effort, settings.seed, jobs), method)

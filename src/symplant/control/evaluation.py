@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
+from textwrap import indent
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -100,6 +101,9 @@ class Outcome:
         figures = {name: value if np.isfinite(value := getattr(self, name)) else None for name in names}
         return {"runs": len(self.returns), "steps": self.inputs.shape[1], **figures}
 
+    def titled(self, plant: str) -> str:
+        return f"In closed loop on {plant}:\n{indent(str(self), '  ')}"
+
     def __str__(self) -> str:
         rows = [["mean return", f"{self.mean_return:.5g}"]]
         if self.has_goal:
@@ -153,10 +157,8 @@ def evaluate(policy: Policy, plant: Plant | None, starts: ArrayLike | None, step
     first = default_starts(process) if starts is None else _checked_starts(starts, process.model.states)
     if len(first) * steps > MAX_SAMPLES:
         raise SymplantError(f"{len(first):,} runs of {steps:,} steps are over the limit of {MAX_SAMPLES:,} samples")
-    if isinstance(plant, Model):
-        states, inputs = _run(policy, first, steps, _ModelPlant(plant, policy, first, _holds(plant, policy)))
-    elif plant is None:
-        states, inputs = _run(policy, first, steps, _ModelPlant(process.model, policy, first, 1))
+    if plant is None or isinstance(plant, Model):
+        states, inputs = _run(policy, first, steps, _ModelPlant(plant or process.model, policy, first))
     elif callable(plant):
         # One run after the other, so that the function may be a machine, or a simulator with a memory.
         runs = [_run(policy, start[None], steps, _row_by_row(plant)) for start in first]
@@ -193,14 +195,9 @@ def _run(
 class _ModelPlant:
     """Signals are matched by name. States that the policy does not know stay hidden from it, and start at 0."""
 
-    def __init__(self, plant: Model, policy: Policy, starts: Floats, holds: int):
+    def __init__(self, plant: Model, policy: Policy, starts: Floats):
         known = policy.process.model
-        if not set(known.states) <= set(plant.states) or set(known.inputs) != set(plant.inputs):
-            raise SymplantError(
-                f"the plant needs the policy's states {known.states} and inputs {known.inputs}, "
-                f"and has {plant.states} and {plant.inputs}"
-            )
-        self._space, self._holds = StateSpace.of(plant), holds
+        self._space, self._holds = StateSpace.of(plant), check_plant(plant, known)
         self._seen = [plant.states.index(name) for name in known.states]
         self._driven = [known.inputs.index(name) for name in plant.inputs]
         states = np.zeros((len(starts), len(plant.states)))
@@ -213,12 +210,14 @@ class _ModelPlant:
         return self._extended[:, self._seen]
 
 
-def _holds(plant: Model, policy: Policy) -> int:
-    """How many of its own steps the plant takes for one of the policy's."""
-    if plant.dt is None or policy.dt is None:
-        ratio = policy.process.model.equations.stride / plant.equations.stride
-    else:
-        ratio = policy.dt / (plant.dt * plant.equations.stride)
+def check_plant(plant: Model, known: Model) -> int:
+    """Whether a policy for the known model can drive the plant; return the plant's steps in one of the policy's."""
+    if not set(known.states) <= set(plant.states) or set(known.inputs) != set(plant.inputs):
+        raise SymplantError(
+            f"the plant needs the policy's states {known.states} and inputs {known.inputs}, "
+            f"and has {plant.states} and {plant.inputs}"
+        )
+    ratio = known.equations.stride / plant.equations.stride * (known.dt / plant.dt if known.dt and plant.dt else 1)
     if abs(ratio - round(ratio)) > 0.01 * ratio:
         raise SymplantError(f"one step of the policy is {ratio:.4g} steps of the plant, and must be a whole number")
     return round(ratio)

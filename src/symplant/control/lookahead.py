@@ -1,7 +1,8 @@
 """The greedy step: try every action on the model, and take the one with the best reward and value."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple, cast
 
+import numba
 import numpy as np
 
 from symplant.base.arrays import Floats, Ints
@@ -53,6 +54,10 @@ class Lookahead:
         out = np.empty((len(states), SUCCESSOR + states.shape[1])) if out is None else out
         choose(self.code, np.require(states, np.float64, ["C", "W"]), out)
         return out
+
+    def entry_point(self, states: Floats, choices: Floats) -> Any:
+        """The machine code of `choose` for just such arrays. Looking it up anew takes a third of a short call."""
+        return cast(Any, choose).compile(tuple(map(numba.typeof, (self.code, states, choices))))
 
     def rollout(self, starts: Floats, steps: int) -> Rollout:
         states, rewards = np.empty((steps + 1, *starts.shape)), np.empty((steps, len(starts)))

@@ -13,7 +13,7 @@ from symplant.base.errors import SymplantError
 from symplant.base.files import PathLike
 from symplant.control.formulas import count_parameters, formula_lines
 from symplant.control.grid import Grid
-from symplant.control.kernels import ACTION, SUCCESSOR, WORTH, choose
+from symplant.control.kernels import ACTION, SUCCESSOR, WORTH
 from symplant.control.lookahead import Lookahead
 from symplant.control.process import Process
 from symplant.expr import Expr
@@ -73,12 +73,12 @@ class Policy:
 
     def __call__(self, state: ArrayLike) -> Floats:
         """The inputs to apply: `(inputs,)` for one state, and one row each for many."""
-        code, row, choice, actions, shape = self._scratch.call or self._prepare_call()
+        choose, code, row, choice, actions, shape = self._scratch.call or self._prepare_call()
         state = np.asarray(state, np.float64)
         if state.shape == shape:
             row[0] = state
             if not choose(code, row, choice):
-                return actions[int(choice[0, ACTION])].copy()  # type: ignore[no-any-return]
+                return actions[int(choice[0, ACTION])].copy()
         rows, leading = self._rows(state)
         inputs = self.answers(rows)
         if len(lost := np.flatnonzero(np.isnan(inputs[:, 0]))):
@@ -138,9 +138,10 @@ class Policy:
 
     def _prepare_call(self) -> tuple[Any, ...]:
         count, process = len(self.states), self.process
-        code = Lookahead(process, self.value_function, one_state=True).code
+        lookahead = Lookahead(process, self.value_function, one_state=True)
+        row, choice = np.zeros((1, count)), np.zeros((1, SUCCESSOR + count))
         shape = None if process.space.past else (count,)
-        self._scratch.call = code, np.zeros((1, count)), np.zeros((1, SUCCESSOR + count)), process.actions, shape
+        self._scratch.call = lookahead.entry_point(row, choice), lookahead.code, row, choice, process.actions, shape
         return self._scratch.call
 
     def _rows(self, state: Floats) -> tuple[Floats, tuple[int, ...]]:

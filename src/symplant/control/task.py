@@ -172,11 +172,11 @@ def _rising(entries: Any, where: str) -> tuple[float, ...]:
     return values
 
 
-def _number(value: object, where: str) -> float:
+def _number(value: Any, where: str) -> float:
     if (
         isinstance(value, bool)
         or not isinstance(value, int | float | np.integer | np.floating)
-        or not abs(value) < 1e300
+        or not -1e300 < value < 1e300
     ):
         raise SymplantError(f"{where} must be a finite number, not {value!r}")
     return float(value)

@@ -13,7 +13,8 @@ from symplant.base.files import PathLike, check_writable, replacing
 from symplant.dynamics.fitting import fit
 from symplant.dynamics.model import Model
 from symplant.logs import Log
-from symplant.systems import drone, robot
+from symplant.systems import drone, parking, pendulum, robot
+from symplant.workflows.control_demos import ControlDemo, control_paths, run_control_demo
 
 _HORIZON = 25
 
@@ -25,6 +26,7 @@ class Demo:
     training_log: Callable[[int], Log]
     fresh_log: Callable[[int], Log]
     options: dict[str, Any]
+    control: ControlDemo | None = None
 
 
 DEMOS = {
@@ -34,6 +36,15 @@ DEMOS = {
         robot.repetitive_log,
         lambda seed: robot.random_log(200, seed + 1, hold=8),
         {"order": 1, "select": "permit", "samples": 20, "nr": 3},
+        ControlDemo("Parking in the middle of the floor in the least time", parking.PARKING, "fuzzy"),
+    ),
+    "pendulum": Demo(
+        "A motor shakes a pendulum with random voltages",
+        pendulum.pendulum,
+        lambda seed: pendulum.swinging_log(seed=seed),
+        lambda seed: pendulum.swinging_log(60, seed + 1),
+        {"order": 1},
+        ControlDemo("Swinging up on too few volts to lift the weight", pendulum.SWING_UP, "value"),
     ),
     "drone": Demo(
         "A drone with noisy sensors follows random commands; its history and dead times are not given",
@@ -45,9 +56,15 @@ DEMOS = {
 }
 
 
-def run_demo(system: str, folder: PathLike, seed: int = 0) -> Iterator[str]:
+def run_demo(system: str, folder: PathLike, seed: int = 0, control: bool = False) -> Iterator[str]:
     """Yield the text to show, as the work goes on."""
-    demo, paths = DEMOS[system], _output_paths(system, Path(folder))
+    demo = DEMOS[system]
+    if control and demo.control is None:
+        offered = " and ".join(name for name, other in DEMOS.items() if other.control)
+        raise SymplantError(f"the {system} demo has no control task; --control works with {offered}")
+    paths, more_paths = _output_paths(system, Path(folder)), control_paths(system, Path(folder))
+    for path in more_paths * control:
+        check_writable(path)
     log, fresh = demo.training_log(seed), demo.fresh_log(seed)
     yield f"{demo.story}: {len(log)} rows.\n\nTrue equations:\n{indent(str(demo.plant()), '  ')}\n"
     model = fit(log, seed=seed, **demo.options)
@@ -59,6 +76,8 @@ def run_demo(system: str, folder: PathLike, seed: int = 0) -> Iterator[str]:
     log.write_csv(paths["csv"])
     _plot(model, log, fresh, paths["png"])
     yield "Saved " + ", ".join(map(str, paths.values()))
+    if control and demo.control:
+        yield from run_control_demo(demo.control, model, demo.plant(), more_paths, seed)
 
 
 def _output_paths(system: str, folder: Path) -> dict[str, Path]:

@@ -170,9 +170,10 @@ class Arena:
         return replace(guess, score=total / len(self.test_starts))
 
     def _in_goal(self, states: Floats) -> Bools:
-        return np.logical_and.reduce(
-            [np.abs(axis.error(states[:, i])) <= axis.tolerance for i, axis in enumerate(self.process.state_axes)]
-        )  # type: ignore[no-any-return]
+        inside = np.ones(len(states), bool)
+        for axis, column in zip(self.process.state_axes, states.T, strict=False):
+            inside &= np.abs(axis.error(column)) <= axis.tolerance
+        return inside
 
     @cached_property
     def _has_goal(self) -> bool:
