@@ -14,7 +14,12 @@ from symplant.base.errors import SymplantError, check_positive
 from symplant.base.workers import interruptible
 from symplant.expr import Expr, to_text, variable
 from symplant.expr.program import Program
-from symplant.search import Formula, Grammar
+from symplant.priors.checking import PriorStatus, check
+from symplant.priors.demands import Demands
+from symplant.priors.regression import GuidedRegression
+from symplant.priors.sources import Sources
+from symplant.priors.statements import Scope, parse_priors
+from symplant.search import Grammar
 from symplant.search.regression import Regression
 from symplant.search.rounding import rounded
 from symplant.search.runner import EXACT
@@ -31,6 +36,7 @@ class SymbolicRegressor(RegressorMixin, BaseEstimator):
     method : the search method.
     functions : the functions that terms may use, as a list or a comma-separated string.
     terms, depth : the most terms, and the most levels in a term.
+    priors : statements that the formula has to obey, such as "y >= 0 when x0 > 0", or a file of them.
     effort : times the usual amount of search. The same `random_state` gives the same formula on any `n_jobs`.
     max_seconds : search for this long instead, by the clock, unless an exact formula turns up sooner.
     n_jobs : how many cores to use; None or -1 is all.
@@ -40,6 +46,9 @@ class SymbolicRegressor(RegressorMixin, BaseEstimator):
     ----------
     expression_ : the formula. `equation_` is its text and `size_` its number of nodes.
     front_ : (formula, training RMSE) for the best formula of each size, from small to large.
+    priors_ : for each prior, whether it was proved or on how many points it held.
+    prior_front_ : (formula, training RMSE, violation of the soft priors) for the formulas that no other beats in
+        all of error, violation and size.
     """
 
     def __init__(
@@ -49,6 +58,7 @@ class SymbolicRegressor(RegressorMixin, BaseEstimator):
         functions: str | Sequence[str] | None = None,
         terms: int | None = None,
         depth: int | None = None,
+        priors: Sources = None,
         effort: float = 1.0,
         max_seconds: float | None = None,
         n_jobs: int | None = None,
@@ -58,6 +68,7 @@ class SymbolicRegressor(RegressorMixin, BaseEstimator):
         self.functions = functions
         self.terms = terms
         self.depth = depth
+        self.priors = priors
         self.effort = effort
         self.max_seconds = max_seconds
         self.n_jobs = n_jobs
@@ -73,11 +84,27 @@ class SymbolicRegressor(RegressorMixin, BaseEstimator):
             check_positive("max_seconds", self.max_seconds)
         seed = int(check_random_state(self.random_state).randint(2**31 - 1))
         regression = Regression(points, target, Grammar.of(self.functions, self.terms, self.depth), self.method, seed)
+        self._ranges = [(float(column.min()), float(column.max())) for column in points]
+        demands = self._demands(self.priors)
+        guided = GuidedRegression(regression, demands) if demands.priors else None
         with interruptible():
-            self._front = regression.solve(self.effort, self.max_seconds, self.n_jobs)
-        self._rows_scored = regression.rows_compared
-        self.expression_ = self._finished(self._front.best, points[:, :_ROUNDING_ROWS], target[:_ROUNDING_ROWS])
+            if guided:
+                best = guided.solve(self.effort, self.max_seconds, self.n_jobs)
+                expr, statuses = best.expr, best.statuses
+            else:
+                self._front = regression.solve(self.effort, self.max_seconds, self.n_jobs)
+                expr, statuses = self._front.best.expression(self._leaves()), ()
+        short = self._finished(expr, points[:, :_ROUNDING_ROWS], target[:_ROUNDING_ROWS])
+        if short is not expr and not (checked := check(demands, short)).broken:
+            expr, statuses = short, checked.statuses
+        self._guided, self._rows_scored = guided, regression.rows_compared
+        self.expression_, self.priors_ = expr, statuses
         return self
+
+    def check(self, priors: Sources) -> tuple[PriorStatus, ...]:
+        """How the fitted formula stands to any priors."""
+        check_is_fitted(self)
+        return check(self._demands(priors), self.expression_).statuses
 
     def predict(self, X: ArrayLike) -> Floats:
         check_is_fitted(self)
@@ -93,8 +120,16 @@ class SymbolicRegressor(RegressorMixin, BaseEstimator):
 
     @property
     def front_(self) -> list[tuple[Expr, float]]:
+        if self._guided:
+            return [(candidate.expr, candidate.rmse) for candidate in self._guided.front]
         leaves = self._leaves()
         return [(formula.expression(leaves), (formula.error / self._rows_scored) ** 0.5) for formula in self._front]
+
+    @property
+    def prior_front_(self) -> list[tuple[Expr, float, float]]:
+        if self._guided:
+            return [(candidate.expr, candidate.rmse, candidate.violation) for candidate in self._guided.front]
+        return [(expr, rmse, 0.0) for expr, rmse in self.front_]
 
     def __str__(self) -> str:
         return f"y = {self.equation_}" if hasattr(self, "expression_") else repr(self)
@@ -103,13 +138,18 @@ class SymbolicRegressor(RegressorMixin, BaseEstimator):
         names = getattr(self, "feature_names_in_", [f"x{index}" for index in range(self.n_features_in_)])
         return [variable(str(name)) for name in names]
 
+    def _demands(self, priors: Sources) -> Demands:
+        names = tuple(leaf.name for leaf in self._leaves())
+        scope = Scope("y", names, (), dict(zip(names, self._ranges, strict=True)))
+        return Demands(parse_priors(priors, scope), tuple(self._leaves()), scope)
+
     def _values(self, expr: Expr, points: Floats) -> Floats:
         values: Floats = Program.compile([expr], self._leaves())(points)[0]
         return values
 
-    def _finished(self, formula: Formula, points: Floats, target: Floats) -> Expr:
+    def _finished(self, expr: Expr, points: Floats, target: Floats) -> Expr:
         def squared_error(expr: Expr) -> float:
             return float(np.sum((self._values(expr, points) - target) ** 2))
 
-        expr, whole = formula.expression(self._leaves()), float(target @ target)
+        whole = float(target @ target)
         return rounded(expr, squared_error, EXACT**2 * whole) if squared_error(expr) <= EXACT * whole else expr

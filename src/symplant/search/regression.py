@@ -3,7 +3,6 @@
 import itertools
 import math
 import time
-from collections.abc import Callable
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -14,7 +13,7 @@ from symplant.search.formula import Front
 from symplant.search.problem import Grammar, Problem
 from symplant.search.runner import EXACT, Budget, refit, search
 
-_SEARCH_ROWS = 2_000  # more rows add little to the choice of terms
+SEARCH_ROWS = 2_000  # more rows add little to the choice of terms
 _FINAL_ROWS = 30_000
 _USUAL_RUNS = 4
 _WORK_PER_ROW = 8e-4
@@ -23,29 +22,31 @@ _SHORTEST_RUN, _LONGEST_RUN = 0.05, 0.6
 
 @dataclass(frozen=True)
 class Regression:
-    """Data and settings. `extend` may add rows to each problem made of the data."""
+    """Data and settings."""
 
     points: Floats
     target: Floats
     grammar: Grammar
     method: str = "sngp"
     seed: int = 0
-    extend: Callable[[Problem], Problem] = lambda problem: problem
 
     def solve(self, effort: float = 1.0, seconds: float | None = None, jobs: int | None = 1) -> Front:
+        return Front.of(itertools.chain(*self.fronts(effort, seconds, jobs)))
+
+    def fronts(self, effort: float, seconds: float | None, jobs: int | None) -> list[Front]:
         """Spend `effort` times the usual work, or else `seconds`."""
         run_work = min(max(_SHORTEST_RUN, _WORK_PER_ROW * len(self.target)), _LONGEST_RUN)
         if seconds is None:
             runs = math.ceil(_USUAL_RUNS * math.sqrt(effort))
             budget = Budget(run_work * effort * _USUAL_RUNS / runs)
-            fronts = spread(lambda index: self._run(index, budget), range(runs), jobs, "searching")
+            fronts = spread(lambda index: self.run(index, budget), range(runs), jobs, "searching")
         else:
-            self._run(0, Budget(0.0))  # compiles, which the clock does not count
+            self.run(0, Budget(0.0))  # compiles, which the clock does not count
             deadline, workers = time.perf_counter() + seconds, worker_count(jobs)
             runs = max(1, round(math.sqrt(seconds / run_work * min(seconds / run_work, _USUAL_RUNS))))
             chains = spread(lambda first: self._run_until(deadline, first, workers, runs), range(workers), jobs)
             fronts = [front for chain in chains for front in chain]
-        return Front.of(itertools.chain(*fronts))
+        return fronts
 
     @property
     def rows_compared(self) -> int:
@@ -57,15 +58,16 @@ class Regression:
         if len(target) > most_rows:
             rows = np.sort(np.random.default_rng((self.seed, draw)).choice(len(target), most_rows, replace=False))
             points, target = points[:, rows], target[rows]
-        return self.extend(Problem.regression(points, target, grammar=self.grammar))
+        return Problem.regression(points, target, grammar=self.grammar)
 
-    def _run(self, index: int, budget: Budget) -> Front:
-        front, _ = search(self.problem(_SEARCH_ROWS, index), None, budget, (self.seed, index), self.method)
-        if len(self.target) <= _SEARCH_ROWS or budget.work == 0:
+    def run(self, index: int, budget: Budget) -> Front:
+        """One run. Regression under priors has its own."""
+        front, _ = search(self.problem(SEARCH_ROWS, index), None, budget, (self.seed, index), self.method)
+        if len(self.target) <= SEARCH_ROWS or budget.work == 0:
             return front
         # Runs saw different rows, so they are compared after tuning on the same larger set.
         common = self.problem(_FINAL_ROWS)
-        common = replace(common, price=max(1.0, common.samples / (5 * _SEARCH_ROWS)))
+        common = replace(common, price=max(1.0, common.samples / (5 * SEARCH_ROWS)))
         return Front.of(refit(common, formula) for formula in (front[len(front) // 3], front.best))
 
     def _run_until(self, deadline: float, first: int, stride: int, runs: int) -> list[Front]:
@@ -73,7 +75,7 @@ class Regression:
         length = (deadline - time.perf_counter()) / runs
         for index in itertools.count(first, stride):
             left = max(deadline - time.perf_counter(), 1e-3)
-            fronts.append(self._run(index, Budget(math.inf, left if left < 1.5 * length else length)))
+            fronts.append(self.run(index, Budget(math.inf, left if left < 1.5 * length else length)))
             if self._is_confirmed(fronts) or interrupted() or time.perf_counter() > deadline:
                 break
         return fronts

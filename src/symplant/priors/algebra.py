@@ -1,0 +1,36 @@
+"""Rewritings that let equal expressions cancel."""
+
+from symplant.expr import Expr, number, simplify, total
+from symplant.expr.simplification import expand
+
+_ONE = number(1)
+_MAX_FRACTION_NODES = 600
+
+
+def ordered(expr: Expr) -> Expr:
+    """Simplified, with summands and the arguments of `min` and `max` in one order."""
+
+    def rebuild(node: Expr, args: list[Expr]) -> Expr:
+        if node.op in ("min", "max"):
+            return args[0] if args[0] == args[1] else Expr(node.op, tuple(sorted(args, key=repr)))
+        rebuilt = Expr(node.op, tuple(args)) if args else node
+        if node.op in ("add", "sub"):
+            return total(sorted(rebuilt.terms(), key=lambda term: repr(term).lstrip("-0123456789.e+*")))
+        return rebuilt
+
+    return simplify(simplify(expr).fold(rebuild))
+
+
+def over_one_denominator(expr: Expr) -> Expr:
+    """`a - a*b/(a + b)` as `a**2/(a + b)`, whose sign is plain to see."""
+
+    def fraction(node: Expr, args: list[tuple[Expr, Expr]]) -> tuple[Expr, Expr]:
+        if node.op not in ("add", "sub", "mul", "div") or all(below == _ONE for _, below in args) and node.op != "div":
+            return node, _ONE
+        (a, b), (c, d) = args
+        if node.op in ("mul", "div"):
+            return (a * c, b * d) if node.op == "mul" else (a * d, b * c)
+        return (Expr(node.op, (a, c)), b) if b == d else (Expr(node.op, (a * d, c * b)), b * d)
+
+    above, below = expr.fold(fraction)
+    return expr if above.size > _MAX_FRACTION_NODES else simplify(expand(above) / below)

@@ -1,0 +1,135 @@
+"""Checking a finished equation against its priors."""
+
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import asdict, dataclass, field
+from typing import Any
+
+import numpy as np
+
+from symplant.expr import Expr, variable
+from symplant.expr.simplification import expand
+from symplant.priors.algebra import ordered
+from symplant.priors.conditions import Condition
+from symplant.priors.demands import Demands
+from symplant.priors.hunting import Catch, hunt
+from symplant.priors.probes import Probes
+from symplant.priors.proofs import ALGEBRA, INTERVALS, prove
+from symplant.priors.statements import Prior
+
+TOLERANCE = 1e-11  # of the size of the numbers that a statement compares
+FRESH_POINTS = 100_000
+PROVED, HELD, VIOLATED = "proved", "held", "violated"
+_FIRST_POINTS = 1_000
+
+
+@dataclass(frozen=True)
+class PriorStatus:
+    """How a model stands to one statement. `str` gives the finding in words."""
+
+    statement: str
+    outcome: str  # proved, held or violated
+    is_soft: bool = False
+    proof: str = ""
+    points: int = 0  # on which it was tried
+    violation: float = 0.0  # the worst; for a shape, a slope or a curvature
+    where: Mapping[str, float] = field(default_factory=dict)
+
+    @property
+    def holds(self) -> bool:
+        return self.outcome != VIOLATED
+
+    def __str__(self) -> str:
+        if self.holds:
+            return f"proved {self.proof}" if self.outcome == PROVED else f"held on {self.points:,} points"
+        if not self.points:
+            return "violated: the term is missing"
+        amount = f"by {self.violation:.3g}" if self.violation < math.inf else "(the model is not finite)"
+        place = ", ".join(f"{name} = {value:.6g}" for name, value in self.where.items())
+        return f"violated {amount}" + (f" at {place}" if place else "")
+
+    def to_dict(self) -> dict[str, Any]:
+        return asdict(self) | {"violation": self.violation if self.violation < math.inf else None}
+
+    @classmethod
+    def from_dict(cls, entry: Mapping[str, Any]) -> "PriorStatus":
+        if entry["outcome"] not in (PROVED, HELD, VIOLATED):
+            raise ValueError(f"a prior has the outcome {entry['outcome']!r}")
+        return cls(
+            str(entry["statement"]),
+            entry["outcome"],
+            bool(entry["is_soft"]),
+            str(entry["proof"]),
+            int(entry["points"]),
+            math.inf if entry["violation"] is None else float(entry["violation"]),
+            {name: float(value) for name, value in entry["where"].items()},
+        )
+
+
+def status_table(statuses: Sequence[PriorStatus]) -> str:
+    width = max((len(status.statement) for status in statuses), default=0)
+    return "\n".join(f"  {status.statement:{width}}  {status}" for status in statuses)
+
+
+@dataclass(frozen=True)
+class Checked:
+    statuses: tuple[PriorStatus, ...]
+    counterexamples: Mapping[Condition, Probes]
+
+    @property
+    def broken(self) -> list[PriorStatus]:
+        """Among the priors that are not soft."""
+        return [status for status in self.statuses if not status.holds and not status.is_soft]
+
+
+def check(demands: Demands, expr: Expr) -> Checked:
+    """Look for a counterexample, then for a proof, and failing both look much harder for a counterexample."""
+    function, random = demands.function(expr), np.random.default_rng(1)
+    unit = demands.unit(function)
+    proofs, catches = dict[Condition, str | None](), dict[Condition, Catch]()
+    for condition, pool in demands.pools.items():
+        catch = hunt(condition, function, unit, TOLERANCE, _FIRST_POINTS, random)
+        slack = TOLERANCE * unit * float(np.quantile(pool.leverage, 0.1))
+        proofs[condition] = prove(condition, expr, slack) if catch.counterexamples is None else None
+        if not proofs[condition]:
+            longer = hunt(condition, function, unit, TOLERANCE, FRESH_POINTS, random)
+            catch = longer if longer.worst >= catch.worst else catch
+        catches[condition] = catch
+    statuses = [
+        _term_status(prior, expr, demands) if prior.kind == "contains" else _status(prior, proofs, catches)
+        for prior in demands.priors
+    ]
+    found = {condition: catch.counterexamples for condition, catch in catches.items() if catch.counterexamples}
+    return Checked(tuple(statuses), found)
+
+
+def _status(prior: Prior, proofs: Mapping[Condition, str | None], catches: Mapping[Condition, Catch]) -> PriorStatus:
+    own = [condition for condition in catches if condition.prior is prior]
+    worst = max(own, key=lambda condition: catches[condition].worst)
+    catch, used = catches[worst], {proofs[condition] for condition in own}
+    if catch.counterexamples is not None:
+        values = dict(zip(worst.box, catch.counterexamples.at[:, 0].tolist(), strict=True))
+        where = {str(leaf).strip(): value for leaf, value in values.items() if leaf not in worst.partners}
+        where |= {f"other {owner}": values[partner] for partner, owner in worst.partners.items()}
+        return PriorStatus(prior.text, VIOLATED, prior.is_soft, "", catch.tried, catch.worst, where)
+    if None in used:
+        tried = min(catches[condition].tried for condition in own if not proofs[condition])
+        return PriorStatus(prior.text, HELD, prior.is_soft, "", tried)
+    return PriorStatus(prior.text, PROVED, prior.is_soft, INTERVALS if INTERVALS in used else ALGEBRA)
+
+
+def _term_status(prior: Prior, expr: Expr, demands: Demands) -> PriorStatus:
+    sides = [expr, expr + variable(prior.output)] if demands.scope.form == "next" else [expr]
+    if all(any(has_term(side, term) for side in sides) for term in prior.arguments):
+        return PriorStatus(prior.text, PROVED, proof=ALGEBRA)
+    return PriorStatus(prior.text, VIOLATED, violation=math.inf)
+
+
+def has_term(expr: Expr, term: Expr) -> bool:
+    """Whether some multiple of the term is a summand, as written or multiplied out."""
+    return any(
+        len(form(summand + math.pi * term).terms()) == 1
+        for form in (ordered, expand)
+        if len(form(term).terms()) == 1
+        for summand in form(expr).terms()
+    )

@@ -1,0 +1,109 @@
+"""Priors that no function at all could meet together.
+
+The values of the function on a grid through every number that the statements name are the unknowns of a linear
+programme. If that has no solution, neither has the search.
+"""
+
+import math
+from collections.abc import Sequence
+from itertools import combinations
+
+import numpy as np
+
+from symplant.base.arrays import Floats
+from symplant.base.errors import SymplantError
+from symplant.priors.conditions import Condition
+from symplant.priors.demands import Demands
+from symplant.priors.probes import Probes, probes_at
+from symplant.priors.statements import Prior
+
+_MOST_ROWS = 1_500  # of one condition
+_MOST_PAIRS = 300
+_INFEASIBLE = 2  # the status of linprog
+
+
+def refuse_contradictions(demands: Demands) -> None:
+    conditions = demands.hard
+    if all(condition.is_homogeneous for condition in conditions):
+        return  # zero meets them all
+    grid = _Grid(conditions)
+    suspects = list(dict.fromkeys(condition.prior for condition in conditions))
+    if grid.is_met(suspects):
+        # A grid that had to be thinned may have missed where two statements meet.
+        pairs = [] if grid.is_whole else list(combinations(suspects, 2))[:_MOST_PAIRS]
+        for pair in pairs:
+            if not _Grid([condition for condition in conditions if condition.prior in pair]).is_met(pair):
+                raise _refusal(pair)
+        return
+    for prior in list(suspects):
+        if not grid.is_met(rest := [other for other in suspects if other is not prior]):
+            suspects = rest
+    raise _refusal(suspects)
+
+
+def _refusal(priors: Sequence[Prior]) -> SymplantError:
+    heading = "these priors contradict each other:" if len(priors) > 1 else "no function can meet this prior:"
+    return SymplantError("\n    ".join([heading, *(prior.text for prior in priors)]))
+
+
+class _Grid:
+    def __init__(self, conditions: Sequence[Condition]):
+        self.is_whole = True
+        self._axes = _axes(conditions)
+        self._probes = {condition: self._on_grid(condition) for condition in conditions}
+
+    def _on_grid(self, condition: Condition) -> Probes:
+        axes = []
+        for leaf, (low, high) in condition.box.items():
+            values = self._axes.get(condition.partners.get(leaf, leaf).name, np.array([low]))
+            axes.append(values[(values >= low) & (values <= high)])
+        count, random = math.prod(map(len, axes)), np.random.default_rng(0)
+        if count > _MOST_ROWS:
+            self.is_whole = False
+            at = np.array([random.choice(axis, _MOST_ROWS) for axis in axes])
+        else:
+            at = np.empty((0, 1))
+            for axis in axes:
+                at = np.vstack([np.repeat(at, len(axis), axis=1), np.tile(axis, at.shape[1])])
+        probes = probes_at(condition, at)
+        return probes.take(probes.applies)
+
+    def is_met(self, priors: Sequence[Prior]) -> bool:
+        from scipy.optimize import LinearConstraint, milp
+        from scipy.sparse import coo_array
+
+        parts = [(condition, probes) for condition, probes in self._probes.items() if condition.prior in priors]
+        if not any(len(probes.offset) for _, probes in parts):
+            return True
+        points = np.hstack([probes.flat_points for _, probes in parts]) + 0.0
+        _, unknowns = np.unique(np.vstack([points, np.zeros(points.shape[1])]), axis=1, return_inverse=True)
+        widths = np.concatenate([np.full(len(probes.offset), probes.factors.shape[1]) for _, probes in parts])
+        rows = np.repeat(np.arange(len(widths)), widths)
+        sizes = np.concatenate([np.where(probes.leverage > 0, probes.leverage, abs(probes.offset)) for _, probes in parts])
+        factors = np.concatenate([probes.factors.ravel() for _, probes in parts]) / sizes[rows]
+        lower = -np.concatenate([probes.offset for _, probes in parts]) / sizes
+        lower /= np.abs(lower).max() or 1.0
+        is_equality = np.concatenate([np.full(len(probes.offset), own.is_equality) for own, probes in parts])
+        matrix = coo_array((factors, (rows, unknowns.ravel()))).tocsr()
+        constraint = LinearConstraint(matrix, lower, np.where(is_equality, lower, np.inf))
+        result = milp(np.zeros(matrix.shape[1]), constraints=constraint, bounds=(-np.inf, np.inf))
+        return bool(result.status != _INFEASIBLE)
+
+
+def _axes(conditions: Sequence[Condition]) -> dict[str, Floats]:
+    """For each signal that a statement names: the ends of its ranges, its pins, and the points halfway."""
+    named = {leaf.name for condition in conditions for leaf in condition.prior.variables()}
+    marks: dict[str, set[float]] = {name: set() for name in named}
+    for condition in conditions:
+        for leaf, ends in condition.box.items():
+            marks.get(leaf.name, set()).update(ends)
+        for leaf, value in condition.prior.region.pins.items():
+            marks[leaf.name] |= {value.value} if value.is_constant else set()
+    for prior in (condition.prior for condition in conditions):
+        linked = [(leaf, value) for leaf, value in prior.region.pins.items() if value.is_variable]
+        for first, second in linked + list(combinations(prior.arguments if prior.kind == "symmetric" else (), 2)):
+            marks[first.name] = marks[second.name] = marks[first.name] | marks[second.name]
+        for leaf in prior.arguments if prior.kind in ("odd", "even") else ():
+            marks[leaf.name] |= {-value for value in marks[leaf.name]}
+    axes = {name: np.array(sorted(values)) for name, values in marks.items() if values}
+    return {name: np.union1d(axis, (axis[1:] + axis[:-1]) / 2) for name, axis in axes.items()}

@@ -1,0 +1,61 @@
+"""Where statements come from: texts, files, and lists of both."""
+
+import os
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+from typing import NamedTuple
+
+from symplant.base.errors import SymplantError
+from symplant.base.files import PathLike
+
+MAX_STATEMENTS = 200
+MAX_FILE_BYTES = 1_000_000
+
+
+class Line(NamedTuple):
+    text: str
+    origin: str = ""  # the file and line number, where there is one
+
+
+Sources = PathLike | Iterable[PathLike | Line] | None
+
+
+def read_lines(sources: Sources) -> tuple[Line, ...]:
+    """The lines that hold a statement. A text that could be no statement, or that names a file, is a path."""
+    if sources is None:
+        return ()
+    is_many = isinstance(sources, Iterable) and not isinstance(sources, str)
+    lines = [line for source in (sources if is_many else [sources]) for line in _lines(source)]  # type: ignore[union-attr]
+    lines = [line for line in lines if line.text.strip() and not line.text.lstrip().startswith("#")]
+    if len(lines) > MAX_STATEMENTS:
+        raise SymplantError(f"{len(lines):,} priors are over the limit of {MAX_STATEMENTS}")
+    return tuple(lines)
+
+
+def _lines(source: object) -> Iterator[Line]:
+    if isinstance(source, Line):
+        yield source
+    elif isinstance(source, str) and not _is_path(source):
+        yield from map(Line, source.splitlines())
+    elif isinstance(source, str | os.PathLike):
+        for count, text in enumerate(_read(Path(source)).splitlines(), 1):
+            yield Line(text, f"{source}, line {count}")
+    else:
+        raise SymplantError(f"a prior is a statement as text, or the path of a file of them, not {source!r}")
+
+
+def _is_path(text: str) -> bool:
+    return os.path.isfile(text) or bool(text.strip() and not set(text) & set("=<>(#"))  # noqa: PTH113
+
+
+def _read(path: Path) -> str:
+    try:
+        with path.open("rb") as file:
+            content = file.read(MAX_FILE_BYTES + 1)
+        if len(content) > MAX_FILE_BYTES:
+            raise SymplantError(f"the file of priors {path} is over the limit of {MAX_FILE_BYTES:,} bytes")
+        return content.decode("utf-8-sig")
+    except OSError as error:
+        raise SymplantError(f"cannot read the priors in {path}: {error.strerror}") from None
+    except UnicodeDecodeError:
+        raise SymplantError(f"cannot read the priors in {path}: save it as UTF-8 text") from None

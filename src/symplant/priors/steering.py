@@ -1,0 +1,99 @@
+"""Priors as extra rows of a search, which lead it to terms that can meet them."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field, replace
+
+import numpy as np
+
+from symplant.base.arrays import Floats
+from symplant.priors.conditions import Condition
+from symplant.priors.demands import Demands
+from symplant.priors.probes import Function, Probes, box_of, probes_at
+from symplant.search import Budget, Front, Problem, search
+
+_ROWS_PER_COORDINATE, _LEAST_ROWS, _MOST_ROWS = 6, 10, 30
+_ROWS_PER_CATCH = 3
+_INSET = 0.005  # of each range
+_NOTABLE = 1e-6  # of a row's size
+LAST_STRENGTH = 30.0
+_SLICES = ((0.4, 0.3), (0.3, 3.0), (0.3, LAST_STRENGTH))  # the share of the budget, and the strength of the priors
+
+
+@dataclass(frozen=True)
+class Steering:
+    """`features` maps points of the leaves to the search's variables, and `known` is what it need not find."""
+
+    demands: Demands
+    features: Callable[[Floats], Floats]
+    known: Function | None = None
+    probes: Mapping[Condition, Probes] = field(default_factory=dict)
+
+    def drawn(self, random: np.random.Generator) -> "Steering":
+        counts = {
+            condition: min(max(_ROWS_PER_COORDINATE * len(condition.box), _LEAST_ROWS), _MOST_ROWS)
+            for condition in self.demands.conditions
+        }
+        probes = {own: _inside(own, self.demands.even_probes(own, counts[own], random)) for own in counts}
+        return replace(self, probes=probes)
+
+    def corrected(self, found: Function) -> "Steering":
+        """With rows where a model, given over the search's variables, breaks the priors."""
+
+        def function(points: Floats) -> Floats:
+            return found(self.features(points)) + (self.known(points) if self.known else 0.0)
+
+        probes, unit = dict(self.probes), self.demands.unit(function)
+        for condition in self.demands.hard:
+            pool = self.demands.pools[condition]
+            broken, sizes = pool.violations(function, condition.is_equality, unit)
+            caught = np.flatnonzero((broken > _NOTABLE * sizes) & (pool.leverage > 0))
+            worst_first = caught[np.argsort(-broken[caught] / pool.leverage[caught], kind="stable")]
+            spread = worst_first[: 1 + len(caught) // 2 : 1 + len(caught) // (2 * _ROWS_PER_CATCH)]
+            probes[condition] = probes[condition].joined(_inside(condition, pool.take(spread)))
+        return replace(self, probes=probes)
+
+    def extend(self, problem: Problem, strength: float = 1.0, soft_strength: float = 1.0) -> Problem:
+        """At a strength of 1, the mean square of a condition's misses counts as much as that of the data's."""
+        rows = problem.rows
+        # A row of data may be a sum, whose miss grows with its factors.
+        data_weight = np.sum((rows.scale * problem.to_rows(np.ones(problem.points.shape[1]))) ** 2)
+        for condition, probes in sorted(self.probes.items(), key=lambda pair: not pair[0].is_equality):
+            points, target = self.features(probes.flat_points), -probes.offset
+            if self.known:
+                target = target - np.sum(probes.factors * self.known(probes.flat_points).reshape(-1, len(condition.places)), axis=1)
+            points = points.reshape(len(points), *probes.factors.shape)
+            usable = np.isfinite(points).all(axis=(0, 2)) & np.isfinite(target) & (probes.leverage > 0)
+            weight = (soft_strength if condition.prior.is_soft else strength) * data_weight
+            if weight > 0 and usable.any():
+                sizes = probes.leverage[usable]
+                scale = np.full(len(sizes), np.sqrt(weight / len(sizes)))
+                factors = probes.factors[usable] / sizes[:, None]
+                problem = problem.with_sums(
+                    points[:, usable], factors, target[usable] / sizes, scale, not condition.is_equality
+                )
+        return problem
+
+
+def _inside(condition: Condition, probes: Probes) -> Probes:
+    """The search refuses a term with a pole near any of its points, and true laws have theirs at a range's end."""
+    low, high = box_of(condition)
+    return probes_at(condition, np.clip(probes.at, low + _INSET * (high - low), high - _INSET * (high - low)))
+
+
+def steered_search(
+    problem: Problem,
+    steering: Steering,
+    budget: Budget,
+    seed: tuple[int, ...],
+    method: str,
+    soft_strength: float = 1.0,
+) -> Front:
+    """Search in slices. After each, the priors count for more, and also where the best model broke them."""
+    random, state = np.random.default_rng(seed), None
+    steering = steering.drawn(random)
+    for stage, (share, strength) in enumerate(_SLICES):
+        part = Budget(share * budget.work, budget.seconds and share * budget.seconds)
+        front, state = search(steering.extend(problem, strength, soft_strength), state, part, (*seed, stage), method)
+        if stage + 1 < len(_SLICES):
+            steering = steering.corrected(front.best)
+    return front
