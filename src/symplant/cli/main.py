@@ -8,6 +8,7 @@ from typing import Any
 import click
 
 from symplant.base.errors import SymplantError, SymplantWarning
+from symplant.cli.check import check
 from symplant.cli.control import control
 from symplant.cli.demo import demo
 from symplant.cli.fit import fit, refit
@@ -43,6 +44,7 @@ for command in (
     refit,
     show,
     evaluate,
+    check,
     simulate,
     control,
 ):

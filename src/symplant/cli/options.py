@@ -84,6 +84,10 @@ search_options = _together(
     click.option("--seed", type=int, metavar="N", help="The same seed gives the same result."),
     click.option("--jobs", type=int, metavar="N", help="Cores to use. Default: all."),
 )
+prior_options = _together(
+    click.option("--prior", metavar="STATEMENT", multiple=True, help="What the model has to obey. Repeatable."),
+    click.option("--priors", type=click.Path(path_type=Path), metavar="FILE", help="Such statements, one a line."),
+)
 loop_options = _together(
     click.option("--n0", type=int, metavar="N", help="Samples to start from."),
     click.option("--ns", type=int, metavar="N", help="Samples taken in each iteration."),

@@ -15,6 +15,7 @@ from symplant.base.tables import aligned
 from symplant.dynamics import evaluation, handwritten, simulation
 from symplant.dynamics.equations import Equations
 from symplant.dynamics.evaluation import Evaluation
+from symplant.dynamics.knowledge import Knowledge, statements_of
 from symplant.dynamics.prediction import stepper_of
 from symplant.dynamics.stepper import Stepper
 from symplant.dynamics.uncertainty import COVERAGE, Uncertainty
@@ -22,6 +23,8 @@ from symplant.expr import number, simplify, variable
 from symplant.expr.program import Program
 from symplant.logs import Log, Roles, read_with
 from symplant.logs.roles import PERIOD_OF_UNIT, Names
+from symplant.priors.checking import PriorStatus
+from symplant.priors.sources import Sources
 
 _FIRST_ROW, _SECOND_ROW = np.array([1]), np.array([2])
 
@@ -56,6 +59,7 @@ class Model:
     notes: tuple[str, ...] = ()
     selected: Mapping[str, Sequence[int]] = field(default_factory=dict)  # by state, the rows it was learnt from
     set_aside: Mapping[str, Sequence[int]] = field(default_factory=dict)  # by reason, the rows that were not used
+    priors: tuple[PriorStatus, ...] = ()  # the statements that it was fitted under, and how it stands to each
 
     @classmethod
     def from_equations(
@@ -193,19 +197,35 @@ class Model:
 
         return refit(self, self.read(log))
 
+    def check(self, priors: Sources = None, log: Any = None) -> tuple[PriorStatus, ...]:
+        """How the equations stand to priors, by default their own. Open ranges are the log's, or those of training."""
+        ranges = self.ranges
+        if log is not None:
+            log = self.read(log)
+            columns = {name: log[name][np.isfinite(log[name])] for name in self.roles.variables}
+            ranges = {name: (float(own.min()), float(own.max())) for name, own in columns.items() if len(own)}
+        sources = statements_of(self.priors) if priors is None else priors
+        return Knowledge.of(sources, self.equations, ranges).check(self.numeric).statuses
+
     def pick(self, point: int) -> "Model":
         """The model at another point of the front, counted from 1 as `front_table` shows them."""
         if not self.front:
             raise SymplantError("this model has no front to pick from; only `fit` gives one")
         check_count("the point of the front", point, 1, len(self.front))
         chosen = self.front[point - 1].equations
-        return self if chosen == self.equations else replace(self, equations=chosen, estimate=None, uncertainty=None)
+        if chosen == self.equations:
+            return self
+        picked = replace(self, equations=chosen, estimate=None, uncertainty=None)
+        return replace(picked, priors=picked.check())
 
     def front_table(self) -> str:
         rows = [["", "point", "terms", "nodes", *(f"RMSE {state}" for state in self.states)]]
+        soft = Knowledge.of(statements_of([own for own in self.priors if own.is_soft]), self.equations, self.ranges)
+        rows[0] += [f"violation {state}" for state in soft.soft_violations(self.equations)]
         for point, (equations, errors) in enumerate(self.front, 1):
             counts = map(str, (point, equations.term_count, equations.size))
-            rows.append(["*" * (equations == self.equations), *counts, *(f"{error:.3g}" for error in errors.values())])
+            figures = [*errors.values(), *soft.soft_violations(equations).values()]
+            rows.append(["*" * (equations == self.equations), *counts, *(f"{figure:.3g}" for figure in figures)])
         return aligned(rows)
 
     def save(self, path: PathLike) -> None:

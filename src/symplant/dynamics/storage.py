@@ -13,6 +13,7 @@ from symplant.dynamics.uncertainty import Uncertainty
 from symplant.expr import to_text
 from symplant.logs import Roles
 from symplant.logs.roles import checked_step
+from symplant.priors.checking import PriorStatus
 
 FORMAT = "symplant model"
 VERSION = 1
@@ -36,6 +37,7 @@ def model_to_document(model: Model) -> Document:
         "constants": dict(model.constants),
         "dt": model.dt,
         "roles": model.roles.to_dict(),
+        "priors": [status.to_dict() for status in model.priors],
         "notes": list(model.notes),
         "ranges": dict(model.ranges),
         "horizon": model.horizon,
@@ -89,6 +91,7 @@ def model_from_document(document: Document) -> Model:
         baseline=document["baseline"] and equations(document["baseline"]),
         uncertainty=band,
         estimate=estimate,
+        priors=tuple(map(PriorStatus.from_dict, document.get("priors", ()))),
         notes=tuple(map(str, document["notes"])),
         selected={state: list(map(int, rows)) for state, rows in document["selected"].items()},
         set_aside={reason: list(map(int, rows)) for reason, rows in document["set_aside"].items()},

@@ -3,10 +3,13 @@
 from dataclasses import replace
 
 from symplant.dynamics.model import Model
+from symplant.priors.checking import status_table
 
 
 def summary(model: Model) -> str:
     parts = [str(model)]
+    if model.priors:
+        parts.append(f"Priors:\n{status_table(model.priors)}")
     if model.estimate is not None:
         errors = replace(model.estimate, autocorrelation={}, notes=[])
         parts.append(f"Expected error, from {errors.rows} rows that chose nothing:\n{errors}")

@@ -1,5 +1,7 @@
 """Rewritings that let equal expressions cancel."""
 
+import math
+
 from symplant.expr import Expr, number, simplify, total
 from symplant.expr.simplification import expand
 
@@ -25,7 +27,7 @@ def over_one_denominator(expr: Expr) -> Expr:
     """`a - a*b/(a + b)` as `a**2/(a + b)`, whose sign is plain to see."""
 
     def fraction(node: Expr, args: list[tuple[Expr, Expr]]) -> tuple[Expr, Expr]:
-        if node.op not in ("add", "sub", "mul", "div") or all(below == _ONE for _, below in args) and node.op != "div":
+        if node.op not in ("add", "sub", "mul", "div") or (node.op != "div" and args[0][1] == args[1][1] == _ONE):
             return node, _ONE
         (a, b), (c, d) = args
         if node.op in ("mul", "div"):
@@ -34,3 +36,13 @@ def over_one_denominator(expr: Expr) -> Expr:
 
     above, below = expr.fold(fraction)
     return expr if above.size > _MAX_FRACTION_NODES else simplify(expand(above) / below)
+
+
+def has_term(expr: Expr, term: Expr) -> bool:
+    """Whether some multiple of the term is a summand, as written or multiplied out."""
+    return any(
+        len(form(summand + math.pi * term).terms()) == 1
+        for form in (ordered, expand)
+        if len(form(term).terms()) == 1
+        for summand in form(expr).terms()
+    )

@@ -8,8 +8,7 @@ from typing import Any
 import numpy as np
 
 from symplant.expr import Expr, variable
-from symplant.expr.simplification import expand
-from symplant.priors.algebra import ordered
+from symplant.priors.algebra import has_term
 from symplant.priors.conditions import Condition
 from symplant.priors.demands import Demands
 from symplant.priors.hunting import Catch, hunt
@@ -38,6 +37,11 @@ class PriorStatus:
     @property
     def holds(self) -> bool:
         return self.outcome != VIOLATED
+
+    @property
+    def is_broken(self) -> bool:
+        """Violated, and not soft."""
+        return not (self.holds or self.is_soft)
 
     def __str__(self) -> str:
         if self.holds:
@@ -78,8 +82,7 @@ class Checked:
 
     @property
     def broken(self) -> list[PriorStatus]:
-        """Among the priors that are not soft."""
-        return [status for status in self.statuses if not status.holds and not status.is_soft]
+        return [status for status in self.statuses if status.is_broken]
 
 
 def check(demands: Demands, expr: Expr) -> Checked:
@@ -123,13 +126,3 @@ def _term_status(prior: Prior, expr: Expr, demands: Demands) -> PriorStatus:
     if all(any(has_term(side, term) for side in sides) for term in prior.arguments):
         return PriorStatus(prior.text, PROVED, proof=ALGEBRA)
     return PriorStatus(prior.text, VIOLATED, violation=math.inf)
-
-
-def has_term(expr: Expr, term: Expr) -> bool:
-    """Whether some multiple of the term is a summand, as written or multiplied out."""
-    return any(
-        len(form(summand + math.pi * term).terms()) == 1
-        for form in (ordered, expand)
-        if len(form(term).terms()) == 1
-        for summand in form(expr).terms()
-    )

@@ -23,11 +23,13 @@ def points_beyond(demands: Demands, samples: Floats) -> Floats:
 
 
 def by_consensus(candidates: Sequence[Candidate], demands: Demands, beyond: Floats) -> list[Candidate]:
-    """The candidates, which come best first, with the medoid of those tied for the lead moved to the front.
+    """The candidates, which come best first, with the most typical of those tied for the lead moved to the front.
 
-    If any of them may be the truth, that one has the least expected error.
+    Any of those may be the truth, so the one nearest to the others risks least.
     """
-    tied = list({own.shape: own for own in reversed(candidates) if own.score < candidates[0].score + TIE}.values())[::-1]
+    tied = list({own.shape: own for own in reversed(candidates) if own.score < candidates[0].score + TIE}.values())[
+        ::-1
+    ]
     if len(tied) < _LEAST_VOTERS or beyond.size == 0:
         return list(candidates)
     values = np.clip(np.nan_to_num([demands.function(own.expr)(beyond) for own in tied], nan=np.inf), -1e100, 1e100)

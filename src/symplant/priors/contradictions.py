@@ -79,7 +79,9 @@ class _Grid:
         _, unknowns = np.unique(np.vstack([points, np.zeros(points.shape[1])]), axis=1, return_inverse=True)
         widths = np.concatenate([np.full(len(probes.offset), probes.factors.shape[1]) for _, probes in parts])
         rows = np.repeat(np.arange(len(widths)), widths)
-        sizes = np.concatenate([np.where(probes.leverage > 0, probes.leverage, abs(probes.offset)) for _, probes in parts])
+        sizes = np.concatenate(
+            [np.where(probes.leverage > 0, probes.leverage, abs(probes.offset)) for _, probes in parts]
+        )
         factors = np.concatenate([probes.factors.ravel() for _, probes in parts]) / sizes[rows]
         lower = -np.concatenate([probes.offset for _, probes in parts]) / sizes
         lower /= np.abs(lower).max() or 1.0

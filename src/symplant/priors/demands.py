@@ -9,7 +9,9 @@ from symplant.base.arrays import Floats
 from symplant.base.errors import SymplantError
 from symplant.expr import Expr, simplify
 from symplant.expr.program import Program
-from symplant.priors.conditions import Condition, conditions_of
+from symplant.expr.simplification import expand
+from symplant.priors.algebra import has_term
+from symplant.priors.conditions import ONE, Condition, conditions_of
 from symplant.priors.probes import Function, Probes, even_draw, probes_at, searching_draw
 from symplant.priors.statements import Prior, Scope
 
@@ -42,6 +44,17 @@ class Demands:
     def known_terms(self) -> list[Expr]:
         """Those that the equation has to contain."""
         return [simplify(term) for prior in self.priors if prior.kind == "contains" for term in prior.arguments]
+
+    @cached_property
+    def plain_terms(self) -> list[Expr]:
+        """Those with which an equation can meet most priors: a constant, the variables, and what is compared with."""
+        compared = [own for own in self.conditions if own.prior.kind == "comparison" and not own.is_homogeneous]
+        stated = [term for own in compared for term in expand(own.offset / own.factors[0]).terms()]
+        kept = [ONE, *self.leaves]
+        for term in stated:
+            if set(term.variables()) <= set(self.leaves) and not any(has_term(other, term) for other in kept):
+                kept.append(term)
+        return kept
 
     @cached_property
     def pools(self) -> dict[Condition, Probes]:
@@ -92,5 +105,3 @@ def _pool(condition: Condition) -> Probes:
     if len(rows) == 0:
         raise SymplantError(f"the prior '{condition.prior.text}' asks nothing at any point of its ranges")
     return probes.take(rows[:: 1 + len(rows) // (2 * _POOL)])
-
-

@@ -60,7 +60,9 @@ class Enforcer:
 
     def __post_init__(self) -> None:
         self._random = np.random.default_rng(0)
-        self._programs = [Program.compile([duty.expr], [*duty.demands.leaves, *self.parameters]) for duty in self.duties]
+        self._programs = [
+            Program.compile([duty.expr], [*duty.demands.leaves, *self.parameters]) for duty in self.duties
+        ]
         self._bound = {
             condition: _Bound(program, duty.unit)
             for duty, program in zip(self.duties, self._programs, strict=True)

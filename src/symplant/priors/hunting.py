@@ -55,7 +55,7 @@ def hunt(
         cloud = np.clip(at[..., None] + radius * (high - low)[..., None] * steps, low[..., None], high[..., None])
         cloud[..., 0] = at
         reached = excess(cloud.reshape(len(at), -1)).reshape(cloud.shape[1:])
-        best, each = np.argmax(reached, axis=1), np.arange(len(reached))  # type: ignore[assignment]
+        best, each = np.argmax(reached, axis=1), np.arange(len(reached))
         at, found = cloud[:, each, best], reached[each, best]
         # Neighbours at every scale pin the model down in fewer rounds than the worst point alone.
         trail += [(at, found), (cloud[..., -1], reached[:, -1])]

@@ -30,7 +30,9 @@ def prove(condition: Condition, function: Expr, slack: float) -> str | None:
     claim = ordered(claim)
     expanded = expand(claim)
     fraction = over_one_denominator(claim)
-    if ZERO in (claim, expanded, fraction) or (expanded.is_constant and expanded.value > 0 and not condition.is_equality):
+    if ZERO in (claim, expanded, fraction) or (
+        expanded.is_constant and expanded.value > 0 and not condition.is_equality
+    ):
         return ALGEBRA
     for form in dict.fromkeys([expanded, fraction, claim] if condition.is_equality else [fraction, claim, expanded]):
         signs = (1.0, -1.0) if condition.is_equality else (1.0,)

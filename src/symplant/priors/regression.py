@@ -5,8 +5,6 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 
-
-
 from symplant.base.workers import interrupted
 from symplant.expr import Expr, total
 from symplant.expr.program import Program
@@ -68,7 +66,9 @@ class GuidedRegression:
         refuse_contradictions(self.demands)
         plain, features = self.plain, Program.compile(self._features, self.demands.leaves)
         steering = Steering(self.demands, features)
-        runs = _SteeredRuns(features(plain.points), plain.target, plain.grammar, plain.method, plain.seed, steering=steering)
+        runs = _SteeredRuns(
+            features(plain.points), plain.target, plain.grammar, plain.method, plain.seed, steering=steering
+        )
         fronts = runs.fronts(effort, seconds and _SEARCH_SHARE * seconds, jobs)
         self._formulas = [formula for front in fronts for formula in front]
         settler, beyond = self._settler, points_beyond(self.demands, plain.points)
@@ -87,7 +87,9 @@ class GuidedRegression:
     def front(self) -> list[Candidate]:
         """Checked models, from small to large, none of which is beaten in all of error, violation and size."""
         rough = _undominated([self._rough(formula) for formula in self._formulas])
-        settled = [own for start in rough[:: 1 + len(rough) // _FRONT_POINTS] for own in self._settler.settled(start.terms)]
+        settled = [
+            own for start in rough[:: 1 + len(rough) // _FRONT_POINTS] for own in self._settler.settled(start.terms)
+        ]
         kept = _undominated([self._best, *filter(None, map(self._settler.checked, _undominated(settled)))])
         return kept if self._best in kept else sorted([*kept, self._best], key=lambda candidate: candidate.expr.size)
 
@@ -107,6 +109,8 @@ class GuidedRegression:
 def _undominated(candidates: Sequence[Candidate]) -> list[Candidate]:
     kept: list[Candidate] = []
     for candidate in sorted(candidates, key=lambda own: (own.expr.size, own.rmse, own.violation)):
-        if not any(other.rmse <= candidate.rmse * (1 + 1e-6) and other.violation <= candidate.violation for other in kept):
+        if not any(
+            other.rmse <= candidate.rmse * (1 + 1e-6) and other.violation <= candidate.violation for other in kept
+        ):
             kept.append(candidate)
     return kept

@@ -12,8 +12,9 @@ from symplant.base.errors import SymplantError
 from symplant.base.workers import interrupted
 from symplant.expr import Expr, number, simplify, total, variable
 from symplant.expr.program import Program
-from symplant.priors.checking import PriorStatus, check, has_term
-from symplant.priors.conditions import ONE, ZERO, Condition
+from symplant.priors.algebra import has_term
+from symplant.priors.checking import PriorStatus, check
+from symplant.priors.conditions import ZERO, Condition
 from symplant.priors.demands import Demands
 from symplant.priors.enforcement import Duty, Enforcer, with_values
 from symplant.priors.probes import Probes
@@ -23,6 +24,7 @@ from symplant.search.scoring import NATS_PER_NODE
 
 _STEPS = 6
 _REPAIRS = 3
+_USUAL_CANCELLATION = 10.0
 _SOFT_NATS = 5.0
 _MOST_TRIES, _MOST_FAILURES = 8, 16
 Weighted = Sequence[tuple[float, Expr]]
@@ -123,7 +125,7 @@ class Settler:
 
     def first_sound(self, candidates: Iterable[Candidate]) -> Candidate:
         """The first that passes the check. The plainest model of all may do so where none of them does."""
-        plain = map(self.settled, [[(0.0, body) for body in (ONE, *self.demands.leaves)], []])
+        plain = map(self.settled, [[(0.0, body) for body in self.demands.plain_terms], []])
         for candidate in chain(candidates, chain.from_iterable(plain)):
             if sound := self.checked(candidate):
                 return sound
@@ -138,8 +140,16 @@ class Settler:
         freedom, floored = max(count - constants, 1), max(error + count * strain, EXACT**1.5 * whole)
         variance = max(float(np.var(self.target)), EXACT * whole / count)
         nats = 0.5 * freedom * math.log(floored / freedom / variance) + NATS_PER_NODE * expr.size + constants
+        nats += 2 * math.log(max(self._cancellation(expr) / _USUAL_CANCELLATION, 1.0))
         violation = self.demands.soft_violation(function)
-        return Candidate(expr, math.sqrt(error / count), violation, nats + soft_charge(violation, math.sqrt(floored / count)))
+        return Candidate(
+            expr, math.sqrt(error / count), violation, nats + soft_charge(violation, math.sqrt(floored / count))
+        )
+
+    def _cancellation(self, expr: Expr) -> float:
+        """How much larger the terms are than the target. Two weights that cancel need that many more digits."""
+        sizes = np.abs(Program.compile(expr.terms(), self.demands.leaves)(self.points[:, :500]))
+        return float(np.nan_to_num(sizes.sum()) / (np.abs(self.target[:500]).sum() or np.inf))
 
     def _fitted(
         self, terms: Weighted, conditions: Sequence[Condition], known: Sequence[Mapping[Condition, Probes]] = ()

@@ -17,16 +17,12 @@ class Line(NamedTuple):
     origin: str = ""  # the file and line number, where there is one
 
 
-Sources = PathLike | Iterable[PathLike | Line] | None
+Sources = PathLike | Line | Iterable["Sources"] | None
 
 
 def read_lines(sources: Sources) -> tuple[Line, ...]:
     """The lines that hold a statement. A text that could be no statement, or that names a file, is a path."""
-    if sources is None:
-        return ()
-    is_many = isinstance(sources, Iterable) and not isinstance(sources, str)
-    lines = [line for source in (sources if is_many else [sources]) for line in _lines(source)]  # type: ignore[union-attr]
-    lines = [line for line in lines if line.text.strip() and not line.text.lstrip().startswith("#")]
+    lines = [line for line in _lines(sources) if line.text.strip() and not line.text.lstrip().startswith("#")]
     if len(lines) > MAX_STATEMENTS:
         raise SymplantError(f"{len(lines):,} priors are over the limit of {MAX_STATEMENTS}")
     return tuple(lines)
@@ -40,7 +36,10 @@ def _lines(source: object) -> Iterator[Line]:
     elif isinstance(source, str | os.PathLike):
         for count, text in enumerate(_read(Path(source)).splitlines(), 1):
             yield Line(text, f"{source}, line {count}")
-    else:
+    elif isinstance(source, Iterable) and not isinstance(source, bytes):
+        for part in source:
+            yield from _lines(part)
+    elif source is not None:
         raise SymplantError(f"a prior is a statement as text, or the path of a file of them, not {source!r}")
 
 

@@ -60,7 +60,9 @@ class Steering:
         for condition, probes in sorted(self.probes.items(), key=lambda pair: not pair[0].is_equality):
             points, target = self.features(probes.flat_points), -probes.offset
             if self.known:
-                target = target - np.sum(probes.factors * self.known(probes.flat_points).reshape(-1, len(condition.places)), axis=1)
+                target = target - np.sum(
+                    probes.factors * self.known(probes.flat_points).reshape(-1, len(condition.places)), axis=1
+                )
             points = points.reshape(len(points), *probes.factors.shape)
             usable = np.isfinite(points).all(axis=(0, 2)) & np.isfinite(target) & (probes.leverage > 0)
             weight = (soft_strength if condition.prior.is_soft else strength) * data_weight

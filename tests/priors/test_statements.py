@@ -1,0 +1,81 @@
+"""Reading statements, and what is refused."""
+
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from symplant import Model, SymplantError
+
+MODEL = Model.from_equations({"x": "x + 0.1*u", "speed": "0.9*speed"}, inputs="u")
+BOX = " when -1 <= x <= 1 and -1 <= u <= 1"
+
+
+@pytest.mark.parametrize(
+    ("statement", "message"),
+    [
+        ("next(x) == sped", r"unknown name 'sped'; did you mean 'speed'\?\n    next\(x\) == sped\n {15}\^"),
+        ("increasng(next(x), u)", "did you mean 'increasing'"),
+        ("rate(x) == u", r"discrete model, so write next\(x\)"),
+        ("next(u) == 0", "next takes a state"),
+        ("next(x) = x", "equality is written =="),
+        ("next(x) != x", "expected ==, <= or >="),
+        ("next(x)*next(x) <= 1", "may only be added"),
+        ("abs(next(x)) <= 1", "is written -1 <= y <= 1"),
+        ("1/next(x) <= 1", "may only be added"),
+        ("next(x) == next(speed)", "about one equation"),
+        ("x <= 1", "says nothing about the model"),
+        ("next(x) - next(x) <= 1", "says nothing about the model"),
+        ("next(x) <= 1 when next(x) > 0", "not of the output"),
+        ("next(x) <= 1 when u > 1 and u < 0", "never met together"),
+        ("next(x) <= 1 when u > 1 and u == 0", "never met together"),
+        ("next(x) <= 1 when u == 0 or x == 0", "unexpected 'or'"),
+        ("next(x) <= 1 when u*x == 1", "one side of == has to be a variable"),
+        ("next(x) <= 1 when u*x > 5" + BOX.replace("when", "and"), "asks nothing"),
+        ("next(x) <= 1 when u == 0", "x needs both ends"),
+        ("increasing(next(x), u) when u == 0", "lets u vary"),
+        ("increasing(next(x), 2*u)", "expected a variable"),
+        ("symmetric(next(x), u)", "two or more variables"),
+        ("contains(next(x), u) when u > 0", "takes no 'when'"),
+        ("contains(next(x), u + x)", "expected one term"),
+        ("soft: contains(next(x), u)", "cannot be soft"),
+        ("next(x) == __import__('os')", "unknown function '__import__'"),
+        ("next(x) == " + "(" * 100 + "u" + ")" * 100, "nested more than"),
+        ("next(x) == u" + " + u" * 1000, "over the limit of 2,000"),
+        ([f"next(x) <= {limit}" for limit in range(201)], "over the limit of 200"),
+        ([3], "a prior is a statement as text"),
+        ("no_such_file.txt", "cannot read the priors in no_such_file.txt"),
+    ],
+)
+def test_a_mistake_is_named(statement, message):
+    with pytest.raises(SymplantError, match=message):
+        MODEL.check(statement)
+
+
+def test_a_file_has_comments_and_its_errors_have_line_numbers(tmp_path):
+    path = tmp_path / "known.txt"
+    path.write_text(f"\ufeff# physics\n\nincreasing(next(x), u){BOX}  # of course\n", encoding="utf-8")
+    assert [status.statement for status in MODEL.check(str(path))] == [f"increasing(next(x), u){BOX}"]
+    path.write_text("# physics\nnext(x) == v\n")
+    with pytest.raises(SymplantError, match=r"known\.txt, line 2: unknown name 'v'"):
+        MODEL.check(path)
+
+
+def test_awkward_names_work():
+    model = Model.from_equations({"motor rpm": "0.5*`motor rpm` + `gyro[0]`*θ**2"}, inputs=["gyro[0]", "θ"])
+    (status,) = model.check("increasing(next(motor rpm), gyro[0]) when abs(gyro[0]) <= 1 and θ == 2 and motor rpm == 0")
+    assert status.outcome == "proved"
+
+
+WORDS = "next ( ) x u [k-1] , == <= > when and * - / 0 1 1e300 odd convex independent contains soft : sqrt #".split()  # noqa: SIM905
+STARTS = ["", "next(x) ==", "next(x) <= x when", "odd(next(x),", f"next(x) * u >= 0{BOX} and"]
+
+
+@settings(max_examples=300, deadline=None, derandomize=True, database=None)
+@given(st.sampled_from(STARTS), st.lists(st.sampled_from(WORDS), max_size=7))
+def test_any_text_is_checked_or_refused_clearly(start, words):
+    try:
+        statuses = MODEL.check(" ".join([start, *words, "#"]))
+    except SymplantError as error:
+        assert "prior" in str(error)
+    else:
+        assert all(status.outcome in ("proved", "held", "violated") for status in statuses)
