@@ -11,6 +11,10 @@ if TYPE_CHECKING:
     from symplant.dynamics.fitting import fit as fit
     from symplant.dynamics.model import Model as Model
     from symplant.estimator.regressor import SymbolicRegressor as SymbolicRegressor
+    from symplant.export.code import export_code as export_code
+    from symplant.export.objects import to_casadi as to_casadi
+    from symplant.export.objects import to_control as to_control
+    from symplant.export.objects import to_sympy as to_sympy
     from symplant.logs import Log as Log
     from symplant.logs import read as read
     from symplant.workflows.loading import load as load
@@ -25,8 +29,12 @@ _HOMES = {
     "SymplantWarning": "base.errors",
     "design_controller": "control.design",
     "fit": "dynamics.fitting",
+    "export_code": "export.code",
     "load": "workflows.loading",
     "read": "logs",
+    "to_casadi": "export.objects",
+    "to_control": "export.objects",
+    "to_sympy": "export.objects",
 }
 __all__ = list(_HOMES)
 

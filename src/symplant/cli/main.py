@@ -13,6 +13,7 @@ from symplant.cli.control import control
 from symplant.cli.demo import demo
 from symplant.cli.fit import fit, refit
 from symplant.cli.inspect import inspect
+from symplant.cli.outputs import export
 from symplant.cli.using import evaluate, show, simulate
 
 
@@ -46,6 +47,7 @@ for command in (
     evaluate,
     check,
     simulate,
+    export,
     control,
 ):
     commands.add_command(command)

@@ -19,7 +19,7 @@ from symplant.dynamics.knowledge import Knowledge, statements_of
 from symplant.dynamics.prediction import stepper_of
 from symplant.dynamics.stepper import Stepper
 from symplant.dynamics.uncertainty import COVERAGE, Uncertainty
-from symplant.expr import number, simplify, variable
+from symplant.expr import latex, number, simplify, variable
 from symplant.expr.program import Program
 from symplant.logs import Log, Roles, read_with
 from symplant.logs.roles import PERIOD_OF_UNIT, Names
@@ -244,15 +244,27 @@ class Model:
         log.roles = replace(self.roles, time=source.roles.time, trajectory=source.roles.trajectory, signals={})
         return log
 
+    @property
+    def remark(self) -> str:
+        """What a reader of the equations has to know about the stride, if there is one."""
+        stride = self.equations.stride
+        return f"where one step is {stride} rows, and each input is its mean over the step" * (stride > 1)
+
     def __str__(self) -> str:
         lines = self.equations.lines()
         if self.constants:
             lines.append("where " + ", ".join(f"{name} = {value:.6g}" for name, value in self.constants.items()))
-        if (stride := self.equations.stride) > 1:
-            lines.append(f"where one step is {stride} rows, and each input is its mean over the step")
-        return "\n".join(lines)
+        return "\n".join(filter(None, [*lines, self.remark]))
 
     __repr__ = __str__
+
+    def _repr_latex_(self) -> str:
+        return f"$${latex.aligned(self.typeset(), self.remark)}$$"
+
+    def typeset(self, notation: latex.Notation = latex.LATEX, digits: int = 4) -> list[latex.Line]:
+        """The equations, then the named constants."""
+        own = self.equations
+        return latex.system(self.states, self.inputs, own.right_sides, own.continuous, self.constants, notation, digits)
 
     @cached_property
     def _stepper(self) -> Stepper:

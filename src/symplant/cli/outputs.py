@@ -1,0 +1,24 @@
+"""Commands that hand back code and pictures."""
+
+import click
+
+from symplant.base.files import check_not_an_input
+from symplant.cli.using import model_argument
+
+
+@click.command()
+@model_argument
+@click.option("--to", metavar="python|c|matlab|casadi|sympy|latex", help="Default: by the ending of FILE.")
+@click.option("--name", help="What the names of C's functions start with. Default: the name of FILE.")
+@click.option("--digits", type=int, default=4, show_default=True, help="Significant digits in LaTeX.")
+@click.option("-o", "--output", metavar="FILE", help="The file to write. Default: standard output.")
+def export(model_path: str, to: str | None, name: str | None, digits: int, output: str | None) -> None:
+    """Write a model, or a policy, as source code."""
+    from symplant.export.code import export_code
+    from symplant.workflows.loading import load
+
+    if output:
+        check_not_an_input(output, [model_path])
+    text = export_code(load(model_path), to, output, name, digits)
+    if not output:
+        click.echo(text, nl=False)
