@@ -5,11 +5,25 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
 
 from symplant.base.errors import SymplantError
-from symplant.expr import Expr, number, quoted, to_text, variable
+from symplant.expr import Expr, call, number, quoted, to_text, variable
 
 # No column can have this name, since names are stripped of spaces.
 STEP = variable(" dt")
 MAX_SUBSTEPS = 32
+
+
+def without_limits(side: Expr) -> tuple[Expr, tuple[tuple[str, float], ...]]:
+    """`min(max(a, 0), 10)` as `a` and its limits, innermost first: (("max", 0), ("min", 10))."""
+    if side.op in ("min", "max") and side.args[1].is_constant:
+        free, limits = without_limits(side.args[0])
+        return free, (*limits, (side.op, side.args[1].value))
+    return side, ()
+
+
+def with_limits(free: Expr, limits: Iterable[tuple[str, float]]) -> Expr:
+    for op, level in limits:
+        free = call(op, free, level)
+    return free
 
 
 @dataclass(frozen=True)
@@ -61,7 +75,7 @@ class Equations:
         return sum(
             term != variable(state) or self.continuous
             for state, side in zip(self.states, self.right_sides, strict=True)
-            for term in side.terms()
+            for term in without_limits(side)[0].terms()
         )
 
     def with_sides(self, right_sides: Iterable[Expr]) -> "Equations":

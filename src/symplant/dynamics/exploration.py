@@ -1,7 +1,8 @@
 """The symbolic searches: for each plan and each state, a few runs on one-step and on summed increments."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
+from itertools import chain
 from typing import NamedTuple
 
 import numpy as np
@@ -10,18 +11,33 @@ from symplant.base.arrays import Floats, Ints
 from symplant.base.workers import spread, worker_count
 from symplant.dynamics.regressors import Recording, Regressors, order_of
 from symplant.dynamics.settings import Settings
-from symplant.dynamics.sketch import Term, terms_of
+from symplant.dynamics.sketch import Limit, Term, terms_of
 from symplant.dynamics.structure import Plan
-from symplant.search import Budget, search
+from symplant.search import Budget, Grammar, search
 
 _SEARCH_POINTS = 1_500
-_WORK_PER_POINT = 1e-4
+_WORK_PER_POINT = 8e-5
 _LEAST_WORK = 0.02
-_SPANS = (1, 6, 3, 12)
-_LEAST_RUNS = 4  # for each state, over all plans
+_LEAST_RUNS = 6  # for each state, over all plans
 _LEAST_SUMS = 40
 _THRIFT = 8  # times the price of size, for the smaller model that each run offers
+_LEAST_STAY = 8
 _PROBES = 200_000  # rows among which rare ones are sought
+_PLAIN_FUNCTIONS, _PLAIN_DEPTH, _PLAIN_WORK = ("mul", "square", "cube"), 3, 0.3
+
+
+class Kind(NamedTuple):
+    """Runs differ in kind, since which suits a log shows only when their findings are simulated."""
+
+    span: int  # steps summed in each row
+    is_plain: bool  # short products only
+    sees_slow_levels: bool
+
+
+_KINDS = (
+    *(Kind(3, True, False), Kind(1, False, True), Kind(6, False, False)),
+    *(Kind(3, False, True), Kind(12, False, True), Kind(1, False, False)),
+)
 
 
 class Finding(NamedTuple):
@@ -30,46 +46,83 @@ class Finding(NamedTuple):
     plan: Plan
     best: list[Term]
     thrifty: list[Term]
+    limits: tuple[Limit, ...]
+    is_plain: bool
 
 
-def explore(plans: Sequence[Plan], settings: Settings, seconds: float | None) -> list[Finding]:
+def explore(plans: Sequence[Plan], settings: Settings, seconds: float | None, slow: Collection[str]) -> list[Finding]:
+    """`slow` names the states that drift rather than swing, whose levels some runs go without."""
     states = plans[0].recording.states
-    per_plan = math.ceil(max(2, _LEAST_RUNS / len(plans)) * math.sqrt(settings.effort))
-    jobs = [(plan, run, state) for plan in range(len(plans)) for run in range(per_plan) for state in range(len(states))]
+    per_plan = max(2, math.ceil(max(3, _LEAST_RUNS / len(plans)) * math.sqrt(settings.effort)))
+    runs = [(plan, run) for plan in range(len(plans)) for run in range(per_plan)]
+    jobs = [(plan, run, state) for plan, run in runs for state in range(len(states))]
     share = seconds and seconds * min(worker_count(settings.jobs), len(jobs)) / len(jobs)
+    limits = end_stops(plans[0].recording)
 
     def work(job: tuple[int, int, int]) -> tuple[list[Term], list[Term]]:
         plan, run, state = job
-        regressors = Regressors(plans[plan].recording, states[state], plans[plan].taps[state])
-        return _search(regressors, _SPANS[run % len(_SPANS)], settings, share, (settings.seed, *job))
+        kind = _KINDS[run % len(_KINDS)]
+        hidden = frozenset(() if kind.sees_slow_levels else slow)
+        regressors = Regressors(plans[plan].recording, states[state], plans[plan].taps[state], hidden)
+        own_limits = [limit for limit in limits if limit.state == state]
+        return _search(regressors, kind, own_limits, settings, share, (settings.seed, *job))
 
     found = iter(spread(work, jobs, settings.jobs, "searching"))
     findings = []
-    for plan, _, _ in jobs[:: len(states)]:
-        best, thrifty = zip(*(next(found) for _ in states), strict=True)
-        findings.append(Finding(plans[plan], sum(best, []), sum(thrifty, [])))  # noqa: RUF017
+    for plan, run in runs:
+        best, thrifty = (list(chain(*terms)) for terms in zip(*(next(found) for _ in states), strict=True))
+        findings.append(Finding(plans[plan], best, thrifty, limits, _KINDS[run % len(_KINDS)].is_plain))
     return findings
 
 
 def _search(
-    regressors: Regressors, span: int, settings: Settings, seconds: float | None, seed: tuple[int, ...]
+    regressors: Regressors,
+    kind: Kind,
+    limits: list[Limit],
+    settings: Settings,
+    seconds: float | None,
+    seed: tuple[int, ...],
 ) -> tuple[list[Term], list[Term]]:
-    recording, order = regressors.recording, order_of(regressors.taps)
-    while span > 1 and len(recording.rows(order, span)) < _LEAST_SUMS * span * recording.stride / 2:
-        span -= 1
-    starts = recording.rows(order, span)
-    if len(starts) == 0:
+    recording, order, span = regressors.recording, order_of(regressors.taps), kind.span
+    while len(starts := recording.rows(order, span)) < _LEAST_SUMS * span * recording.stride / 2 and span > 1:
+        span //= 2
+    for limit in limits:
+        # A step that ends at a stop does not show how far the state would have gone.
+        later = recording.track.states[starts[:, None] + recording.stride * np.arange(1, span + 1), limit.state]
+        starts = starts[(later != limit.level).all(axis=1)]
+    if len(starts) == 0 or not regressors.features:
         return [], []
-    hop = max(1, span * recording.stride // 2)
-    starts = starts[seed[-2] % hop :: hop] if len(starts) > hop else starts
+    starts = starts[:: max(1, span * recording.stride // 2)]
     if settings.select != "all":
         starts = informative(recording, starts, _SEARCH_POINTS // span, np.random.default_rng(seed))
-    problem = regressors.problem(starts, span, settings.grammar)
+    grammar = settings.grammar
+    if kind.is_plain:
+        plain = (*_PLAIN_FUNCTIONS, *("sin", "cos") * bool(regressors.angles))
+        functions = tuple(name for name in grammar.functions if name in plain) or grammar.functions
+        grammar = Grammar(functions, grammar.terms, min(grammar.depth, _PLAIN_DEPTH))
+    problem = regressors.problem(starts, span, grammar)
     work = math.sqrt(settings.effort) * max(_LEAST_WORK, _WORK_PER_POINT * problem.points.shape[1])
-    front, _ = search(problem, None, Budget(math.inf, seconds) if seconds else Budget(work), seed, settings.method)
+    budget = Budget(math.inf, seconds) if seconds else Budget(work * (_PLAIN_WORK if kind.is_plain else 1))
+    front, _ = search(problem, None, budget, seed, settings.method)
     thrift = max(_THRIFT, problem.samples / 50)
     thrifty = min(front, key=lambda formula: formula.score + (thrift - 1) * formula.charge)
     return terms_of(front.best, regressors), terms_of(thrifty, regressors)
+
+
+def end_stops(recording: Recording) -> tuple[Limit, ...]:
+    """The extremes that a state runs into and then stays at exactly, while its inputs go on changing."""
+    rows, track = recording.rows(2), recording.track
+    if recording.continuous or len(rows) == 0:
+        return ()
+    stops = []
+    for state, name in enumerate(recording.states):
+        before, now, after = (track.states[rows + shift * recording.stride, state] for shift in (-1, 0, 1))
+        for op, level in (("max", now.min()), ("min", now.max())):
+            stays = (now == level) & (after == level)
+            if name not in recording.periods and _LEAST_STAY <= np.count_nonzero(stays) < len(rows) / 2:
+                is_pushed = np.ptp(track.inputs[rows[stays]], axis=0).any()
+                stops += [Limit(state, op, float(level))] * bool(is_pushed and np.any(stays & (before != level)))
+    return tuple(stops)
 
 
 def informative(recording: Recording, rows: Ints, count: int, random: np.random.Generator) -> Ints:

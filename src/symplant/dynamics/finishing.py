@@ -1,15 +1,19 @@
 """The last steps of a fit: constants from all rows, short constants where exact, the front, and the band."""
 
+from dataclasses import astuple
+
 import numpy as np
 
 from symplant.dynamics.equations import Equations
 from symplant.dynamics.evaluation import Evaluation
-from symplant.dynamics.identification import Identification, ranked
-from symplant.dynamics.judging import Verdict
+from symplant.dynamics.identification import Identification
+from symplant.dynamics.judging import Verdict, ranked
 from symplant.dynamics.model import Alternative
-from symplant.dynamics.multistep import Simulator
+from symplant.dynamics.multistep import Course, Layout, Simulator
+from symplant.dynamics.prices import KN
 from symplant.dynamics.refinement import refine, refine_in_chunks
-from symplant.dynamics.splitting import covering_layout
+from symplant.dynamics.sketch import Sketch
+from symplant.dynamics.splitting import covering_layout, lay_out
 from symplant.dynamics.uncertainty import COVERAGE, Uncertainty
 from symplant.expr import Expr
 from symplant.search.rounding import rounded
@@ -29,11 +33,29 @@ def finished(identification: Identification) -> Equations:
         for state in np.flatnonzero(is_exact).tolist():
             equations = _with_short_constants(equations, state, identification)
         return equations
+    sketch = _with_long_windows(identification, sketch)
     layout = covering_layout(identification.recording, sketch.equations.history_rows, identification.horizon)
     if layout.lengths.sum() > 1.2 * judge.layout.lengths.sum():
         candidate = sketch.with_values(refine_in_chunks(sketch, judge.track, layout))
         sketch = candidate if identification.is_safe(candidate) else sketch
     return sketch.equations
+
+
+def _with_long_windows(identification: Identification, sketch: Sketch) -> Sketch:
+    """A drift too slow to show in a window still ruins a free run. Free runs are too few to choose terms by, so
+    they only join in here, for the constants."""
+    if identification.is_unstable:
+        return sketch
+    judge, equations = identification.judge, sketch.equations
+    rows = int(judge.layout.lengths.sum())
+    long = lay_out(identification.recording, equations.history_rows, [min(rows, len(judge.track))], None, 0)
+    long = long.take(np.flatnonzero(np.cumsum(long.lengths) <= max(rows * KN.get("long", 0.5), long.lengths[0])))
+    layout = Layout(*(np.concatenate(pair) for pair in zip(astuple(judge.layout), astuple(long), strict=True)))
+    course = Course(judge.track, layout, judge.orders[equations.stride], equations.stride)
+    course.importance = judge.course(equations.stride).importance
+    values = refine(Simulator(course, *sketch.parametrised()), sketch.values, 25)
+    candidate = sketch if values is None else sketch.with_values(values)
+    return candidate if KN.get("long", 0.5) and identification.is_safe(candidate) else sketch
 
 
 def _with_short_constants(equations: Equations, state: int, identification: Identification) -> Equations:

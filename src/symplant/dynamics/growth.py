@@ -4,42 +4,58 @@ The sensitivities give the effect of hundreds of spare terms at once, without si
 changes on that linearised problem, and keeps them only if the refined equations really score better.
 """
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
 from symplant.base.arrays import Floats
-from symplant.dynamics.judging import RIDGE, Folds, Judge, Verdict
-from symplant.dynamics.refinement import weighted_slopes
+from symplant.dynamics.judging import RIDGE, Folds, Judge, Verdict, ranked
 from symplant.dynamics.sketch import ONE, Sketch, Term, free_constants
 from symplant.dynamics.spares import Spares
 
 _SHORTLIST = 30
 _TRIED_PER_MOVE = 4
 _EVALUATIONS = 10
-_FAILED_ROUNDS = 3
+_FAILED_ROUNDS = 2
+_DISCOUNT = 0.25
 
 
-def grow(judge: Judge, verdict: Verdict, spares: Spares, rounds: int, is_late: Callable[[], bool]) -> Verdict:
-    failures, refused = 0, set[tuple[int, object]]()
+def grow(
+    judge: Judge, verdict: Verdict, spares: Spares, rounds: int, seed: Sequence[int], is_late: Callable[[], bool]
+) -> Verdict:
+    random, failures, refused = np.random.default_rng(seed), 0, set[tuple[int, object]]()
     for _ in range(rounds):
         if is_late() or failures >= _FAILED_ROUNDS:
             break
-        sketch = verdict.sketch
-        offered = [term for term in spares.draw(sketch) if (term.state, term.body) not in refused]
-        path = list(_Linearised.of(judge, sketch, offered).improvements(spares.max_terms, refused))
+        offered = [term for term in spares.draw(verdict.sketch, random) if term[::2] not in refused]
+        linearised = _Linearised.of(judge, verdict.sketch, offered)
+        path = list(linearised.improvements(spares.max_terms, refused, 1.0))
+        outcome = judge.judge(path[-1][1], _EVALUATIONS) if path else None
+        if not _is_better(outcome, verdict) and len(path) > 1:
+            outcome = judge.judge(path[0][1], _EVALUATIONS)
+        if not _is_better(outcome, verdict):
+            refused |= {term[::2] for term, _ in path[:1]}
+            outcome = _overshot(linearised, spares.max_terms)
         failures += 1
-        # All changes at once, and failing that the first alone.
-        for changed, trial in [path[-1], path[0]][: len(path)] if path else []:
-            outcome = judge.judge(trial, _EVALUATIONS)
-            if outcome is not None and outcome.score < verdict.score:
-                failures *= outcome.score > verdict.score - 1
-                verdict = outcome
-                break
-            if changed is path[0][0]:
-                refused.add((changed.state, changed.body))
+        if outcome is not None and _is_better(outcome, verdict):
+            failures *= outcome.score > verdict.score - 1
+            verdict = outcome
     return verdict
+
+
+def _is_better(outcome: Verdict | None, verdict: Verdict) -> bool:
+    return outcome is not None and outcome.score < verdict.score
+
+
+def _overshot(linearised: "_Linearised", max_terms: int) -> Verdict | None:
+    """Some terms only pay together. Take in many at a discount, refine, and then prune at the full price."""
+    judge, path = linearised.judge, list(linearised.improvements(max_terms, set(), _DISCOUNT))
+    larger = judge.judge(path[-1][1], _EVALUATIONS) if path else None
+    if larger is None:
+        return None
+    path = list(_Linearised.of(judge, larger.sketch, []).improvements(max_terms, set(), 1.0))
+    return ranked([larger, judge.judge(path[-1][1], _EVALUATIONS) if path else None])[0]
 
 
 def shrink(judge: Judge, verdict: Verdict, is_late: Callable[[], bool]) -> None:
@@ -72,7 +88,7 @@ class _Linearised:
         course, misses = simulator.course, simulator.misses(sketch.values)
         assert misses is not None
         scales = course.scales(course.mean_squares(misses) + course.negligible)
-        slopes = weighted_slopes(simulator, scales, [(term.state, term.body) for term in spares])
+        slopes = simulator.sensitivities(scales, [(term.state, term.body) for term in spares])
         weighted, own, weights = (misses * scales).ravel(), len(sketch.values), len(sketch.free_terms)
         listed = _shortlist(slopes, weighted, own)
         columns = np.concatenate([np.arange(weights), own + listed, np.arange(weights, own)])
@@ -84,16 +100,18 @@ class _Linearised:
             judge, sketch, terms, Folds(course, slopes[:, columns], weighted), uses, np.arange(len(terms)) < weights
         )
 
-    def improvements(self, max_terms: int, refused: set[tuple[int, object]]) -> Iterator[tuple[Term, Sketch]]:
+    def improvements(
+        self, max_terms: int, refused: set[tuple[int, object]], markup: float
+    ) -> Iterator[tuple[Term, Sketch]]:
         """Single changes, each on top of the last, for as long as the expected score falls."""
-        active, score = self.active, self._score(self.active)
-        for _ in range(3 + 2 * len(self.sketch.frame.states)):
+        active, score = self.active, self._score(self.active, markup)
+        for _ in range(4 + 2 * len(self.sketch.frame.states)):
             trials = []
             drops = [place for place in self.best_drops(active) if self.terms[place][::2] not in refused]
             for place in [*drops[:_TRIED_PER_MOVE], *self._best_additions(active)[:_TRIED_PER_MOVE]]:
                 trial = active.copy()
                 trial[place] ^= True
-                trials.append((self._score(trial), place, trial))
+                trials.append((self._score(trial, markup), place, trial))
                 if trial[place]:
                     # An addition may only pay by taking the place of another term.
                     state = self.terms[place].state
@@ -103,7 +121,7 @@ class _Linearised:
                     for other in [other for other in siblings if other != place][:1]:
                         swapped = trial.copy()
                         swapped[other] = False
-                        trials.append((self._score(swapped), place, swapped))
+                        trials.append((self._score(swapped, markup), place, swapped))
             expected, place, trial = min(trials, key=lambda trial: trial[0], default=(np.inf, 0, active))
             if not expected < score - 0.1:
                 return
@@ -152,22 +170,22 @@ class _Linearised:
         forced[: len(active)] = np.where(active, 0.0, [-term.weight for term in self.terms])
         return np.flatnonzero(is_free), forced
 
-    def _score(self, active: np.ndarray) -> float:
+    def _score(self, active: np.ndarray, markup: float) -> float:
         by_state: list[list[Term]] = [[] for _ in self.sketch.frame.states]
         for term in [term for term in self.sketch.terms if term.is_fixed] + [
             self.terms[i] for i in np.flatnonzero(active)
         ]:
             by_state[term.state].append(term)
         price = sum(self.judge.price(self.sketch, terms) for terms in by_state)
-        return price + float(self._nats(np.array(self.folds.left_out_change(*self._parameters(active)))))
+        return markup * price + float(self._nats(np.array(self.folds.left_out_change(*self._parameters(active)))))
 
     def _own_prices(self, places: np.ndarray) -> Floats:
         return np.array([self.judge.price(self.sketch, [self.terms[place]]) for place in places])
 
     def _nats(self, change: Floats) -> Floats:
-        """Of a change in the sum of squares, in which each state counts for 1."""
+        """Of a change in the sum of squares, in which the states count for 1 on average."""
         states = len(self.sketch.frame.states)
-        return self.judge.independent / 2 * states * np.log(np.maximum(1 + change / states, 1e-6))
+        return self.judge.independent.sum() / 2 * np.log(np.maximum(1 + change / states, 1e-6))
 
 
 def _shortlist(slopes: Floats, misses: Floats, own: int) -> np.ndarray:

@@ -3,6 +3,8 @@
 import math
 import time
 from collections.abc import Sequence
+from dataclasses import replace
+from itertools import chain, pairwise, takewhile
 from statistics import median
 
 import numpy as np
@@ -10,22 +12,23 @@ import numpy as np
 from symplant.base.workers import interrupted, spread
 from symplant.dynamics.exploration import Finding, explore
 from symplant.dynamics.growth import grow, shrink
-from symplant.dynamics.judging import KN, Judge, Verdict
+from symplant.dynamics.judging import KN, Judge, Verdict, ranked
+from symplant.dynamics.prices import KN, is_plain
 from symplant.dynamics.regressors import Recording, order_of
 from symplant.dynamics.settings import Settings
 from symplant.dynamics.sketch import Sketch, Term
 from symplant.dynamics.spares import Spares
 from symplant.dynamics.splitting import lay_out, usual_horizon
-from symplant.dynamics.stability import predictable_steps, stays_bounded
+from symplant.dynamics.stability import bears_other_inputs, predictable_steps, stays_bounded
 from symplant.dynamics.structure import Plan
 from symplant.expr import variable
 
 _COURSE_CELLS = 12_000  # steps times states in the windows that candidates are compared on
 _FIRST_EVALUATIONS, _FINAL_EVALUATIONS = 5, 30
 _FINALISTS = 4
-_ROUNDS = 12
-_ROWS_PER_INDEPENDENT_ERROR = 8
-_INDEPENDENT_ERRORS = (40, 300)
+_ROUNDS = 9
+_FRAGILITY = 25.0  # nats that are worth giving up for a model that does not blow up just outside the log
+_SLOW = 1.5
 _SEARCH_SHARE = 0.55  # of a limit in seconds
 
 
@@ -41,7 +44,10 @@ class Identification:
             self._orders[stride] = max(self._orders.get(stride, 1), *map(order_of, plan.taps))
         self.horizon = int(KN.get("h", 1) * usual_horizon(recording.track, max(self._orders)))
         self.is_unstable = False
-        self._findings = explore(plans, settings, settings.seconds and _SEARCH_SHARE * settings.seconds)
+        self._spares: dict[int, Spares] = {}
+        self._slowness = recording.slowness(self.horizon)
+        slow = [name for name, slowness in self._slowness.items() if slowness > _SLOW]
+        self._findings = explore(plans, settings, settings.seconds and _SEARCH_SHARE * settings.seconds, slow)
         self.judge = self._new_judge(recording)
         self._shorten_horizon_if_unstable(recording)
         self.finalists = self._grown(self._best_starts(recording), _ROUNDS, 0)
@@ -54,13 +60,17 @@ class Identification:
         kept = [verdict for verdict in kept if verdict.sketch.frame.stride == stride]
         self._orders = {stride: self._orders[stride]}
         self.judge = self._new_judge(recording)
-        judged = spread(lambda verdict: self.judge.judge(verdict.sketch, _FIRST_EVALUATIONS), kept, self.settings.jobs)
-        self.finalists = ranked(judged) or ranked([self.judge.judge(self.best.sketch.with_terms(()), 0)])
+        self._judged([self.best.sketch.with_terms(()), *(verdict.sketch for verdict in kept)], None)
+        self.finalists = self.judge.calibrate()
         self.finalists[:2] = self._grown(self.finalists[:2], _ROUNDS // 3, 1)
         self.best = self._chosen()
-        polished = self.judge.judge(self.best.sketch, _FINAL_EVALUATIONS)
-        if polished is not None and self.is_safe(polished.sketch):
-            self.best = polished
+        sketch = self.best.sketch
+        fewer = [
+            replace(sketch, limits=tuple(other for other in sketch.limits if other != limit)) for limit in sketch.limits
+        ]
+        for trial in (*fewer, sketch):
+            self.judge.judge(trial, _FINAL_EVALUATIONS)
+        self.best = self._chosen()
 
     def fill_front(self) -> None:
         shrink(self.judge, self.best, self._is_late)
@@ -72,16 +82,22 @@ class Identification:
         self.recording = recording
         lead = max((order - 1) * stride + 1 for stride, order in self._orders.items())
         rows = max(_COURSE_CELLS // len(recording.states), 3_000) * sorted(self._orders)[(len(self._orders) - 1) // 2]
-        layout = lay_out(
-            recording, lead, self.horizon, int(rows * math.sqrt(max(self.settings.effort, 1))), self.settings.seed
+        rows = int(rows * math.sqrt(max(self.settings.effort, 1)))
+        longest = max(self._orders)
+        horizons = [
+            max(1, self.horizon // int(part) // longest) * longest
+            for part in ([1, 4], [1, 4, 16], [1, 8, 8], [2, 8], [1, 3, 9, 27])[int(KN.get("set", 0))]
+        ]
+        return Judge(
+            recording.track,
+            lay_out(recording, lead, horizons, rows, self.settings.seed),
+            self._orders,
+            self._slowness,
+            frozenset(recording.periods),
         )
-        independent = np.clip(
-            np.count_nonzero(recording.track.follows) / _ROWS_PER_INDEPENDENT_ERROR, *_INDEPENDENT_ERRORS
-        )
-        return Judge(recording.track, layout, self._orders, float(independent))
 
     def _sketch(self, finding: Finding, terms: Sequence[Term]) -> Sketch:
-        return Sketch(finding.plan.recording.frame(), tuple(terms))
+        return Sketch(finding.plan.recording.frame(), tuple(terms), finding.limits)
 
     def _shorten_horizon_if_unstable(self, recording: Recording) -> None:
         """Over a long window no true model of an unstable plant beats a false one that settles."""
@@ -101,21 +117,59 @@ class Identification:
         starts = [self._sketch(found, terms) for found in self._findings for terms in (found.best, found.thrifty)]
         starts += [_with_equations(sketch, known) for sketch in starts[1::2] if known]
         unique = [self._sketch(self._findings[0], ()), *dict.fromkeys(starts)]
-        verdicts = self._judged(unique, "comparing")
-        mixed = []
-        for stride in self._orders:
-            if peers := [verdict for verdict in verdicts if verdict.sketch.frame.stride == stride]:
-                winners = np.argmin([verdict.state_scores for verdict in peers], axis=0)
-                terms = [term for state, winner in enumerate(winners) for term in peers[winner].sketch.of_state(state)]
-                mixed += [peers[0].sketch.with_terms(terms)] * (len(set(winners)) > 1)
-        ordered = ranked(verdicts + self._judged(mixed, None))
-        distinct = [
-            verdict
-            for place, verdict in enumerate(ordered)
-            if place == 0 or verdict.score > ordered[place - 1].score + 0.3
-        ]
+        if len(recording.states) > 1:
+            return self._assembled(unique)
+        self._judged(unique, "comparing")
+        verdicts = self.judge.calibrate()
+        mixed = [_best_of_each(peers) for stride in self._orders if (peers := _on_clock(verdicts, stride))]
+        ordered = ranked(verdicts + self._judged([sketch for sketch in mixed if sketch], None))
+        distinct = ordered[:1] + [later for earlier, later in pairwise(ordered) if later.score > earlier.score + 0.3]
         count = _FINALISTS if len(recording.states) <= 3 else _FINALISTS // 2
-        return distinct[: math.ceil(count * math.sqrt(self.settings.effort))]
+        # A start with few, plain terms scores badly, and often grows into the best model.
+        plain = [
+            verdict
+            for verdict in verdicts
+            if all(is_plain(term.body, self.judge.angles) for term in verdict.sketch.terms)
+        ]
+        plain = _on_clock(plain, ordered[0].sketch.frame.stride)
+        plain = self._judged([sketch], None) if (sketch := _best_of_each(plain)) else plain[:1]
+        others = [verdict for verdict in distinct if not plain or abs(verdict.score - plain[0].score) > 0.3]
+        return plain + others[: math.ceil(count * math.sqrt(self.settings.effort)) - len(plain)]
+
+    def _assembled(self, starts: Sequence[Sketch]) -> list[Verdict]:
+        """With several states, one poor equation spoils the others' errors. So each equation is tried in turn
+        among the best of the rest, once with plain terms alone and once with any."""
+        small = sorted(starts, key=lambda sketch: len(sketch.terms))[: len(starts) // 2 + 2]
+        self._judged(small, "comparing")
+        verdicts = self.judge.calibrate()
+        stride = verdicts[0].sketch.frame.stride
+        peers = _on_clock(verdicts, stride)
+        mixed = _best_of_each(peers)
+        base = ranked([peers[0], mixed and self.judge.judge(mixed, _FIRST_EVALUATIONS)])[0].sketch
+        plain_base = base
+        for state in range(len(base.frame.states)):
+            equations = [
+                base.of_state(state),
+                *(sketch.of_state(state) for sketch in starts if sketch.frame.stride == stride),
+            ]
+            equations = list({frozenset(term.body for term in terms): terms for terms in equations[::-1]}.values())
+            trials = [_with_equation(base, state, terms) for terms in equations]
+            judged = ranked(
+                spread(
+                    lambda trial: self.judge.judge(trial, 0 if self._is_late() else 2, state),
+                    trials,
+                    self.settings.jobs,
+                )
+            )
+            plain = [
+                verdict
+                for verdict in judged
+                if all(is_plain(term.body, self.judge.angles) for term in verdict.sketch.of_state(state))
+            ]
+            base = judged[0].sketch if judged else base
+            plain_base = _with_equation(plain_base, state, (plain[0].sketch if plain else base).of_state(state))
+        self._judged(list(dict.fromkeys([base, plain_base])), None)
+        return self.judge.calibrate()[:2]
 
     def _judged(self, sketches: Sequence[Sketch], label: str | None) -> list[Verdict]:
         def judged(sketch: Sketch) -> Verdict | None:
@@ -125,11 +179,15 @@ class Identification:
 
     def _grown(self, starts: Sequence[Verdict], rounds: int, stage: int) -> list[Verdict]:
         def grown(place: int) -> Verdict:
-            start = starts[place]
-            findings = [found for found in self._findings if found.plan.recording.stride == start.sketch.frame.stride]
-            spares = Spares(findings, self.settings.grammar, (self.settings.seed, stage, place))
-            return grow(self.judge, start, spares, math.ceil(rounds * math.sqrt(self.settings.effort)), self._is_late)
+            start, seed = starts[place], (self.settings.seed, stage, place)
+            return grow(self.judge, start, self._spares[start.sketch.frame.stride], rounds, seed, self._is_late)
 
+        if self._is_late():
+            return ranked(starts)
+        rounds = math.ceil(rounds * math.sqrt(self.settings.effort))
+        for stride in {start.sketch.frame.stride for start in starts} - set(self._spares):
+            findings = [found for found in self._findings if found.plan.recording.stride == stride]
+            self._spares[stride] = Spares(findings, self.settings.grammar)
         return ranked(spread(grown, range(len(starts)), self.settings.jobs, "refining"))
 
     def is_safe(self, sketch: Sketch) -> bool:
@@ -138,13 +196,25 @@ class Identification:
     def _chosen(self) -> Verdict:
         """The best of all that were judged, among those that also survive a free run."""
         ordered = ranked(self.judge.verdicts)
-        return next((verdict for verdict in ordered if self.is_safe(verdict.sketch)), ordered[0])
+        safe = (verdict for verdict in ordered if self.is_safe(verdict.sketch))
+        first = next(safe, ordered[0])
+        near = takewhile(lambda verdict: verdict.score < first.score + _FRAGILITY, chain([first], safe))
+        track = self.judge.track
+        return next((v for v in near if self.is_unstable or bears_other_inputs(v.sketch.equations, track)), first)
 
 
-def ranked(verdicts: Sequence[Verdict | None]) -> list[Verdict]:
-    """Ties go by the text, so that the order in which threads finished does not matter."""
-    sound = [verdict for verdict in verdicts if verdict is not None and math.isfinite(verdict.score)]
-    return sorted(sound, key=lambda verdict: (verdict.score, verdict.sketch.values.tolist()))
+def _on_clock(verdicts: Sequence[Verdict], stride: int) -> list[Verdict]:
+    return [verdict for verdict in verdicts if verdict.sketch.frame.stride == stride]
+
+
+def _best_of_each(verdicts: Sequence[Verdict]) -> Sketch | None:
+    """The best equation for each state, put together; None if one verdict has them all."""
+    if not verdicts:
+        return None
+    winners = [verdicts[place].sketch for place in np.argmin([verdict.state_scores for verdict in verdicts], axis=0)]
+    terms = [term for state, winner in enumerate(winners) for term in winner.of_state(state)]
+    limits = [limit for state, winner in enumerate(winners) for limit in winner.limits if limit.state == state]
+    return Sketch(winners[0].frame, tuple(terms), tuple(limits)) if len(set(winners)) > 1 else None
 
 
 def _kinematic_terms(recording: Recording) -> list[Term]:
@@ -164,6 +234,10 @@ def _kinematic_terms(recording: Recording) -> list[Term]:
         if misfits.min() < 0.5 * (move @ move) and np.argmin(misfits) != state:
             terms.append(Term(state, 1.0, signals[np.argmin(misfits)], is_fixed=True))
     return terms
+
+
+def _with_equation(sketch: Sketch, state: int, terms: Sequence[Term]) -> Sketch:
+    return sketch.with_terms([*terms, *(term for term in sketch.terms if term.state != state)])
 
 
 def _with_equations(sketch: Sketch, terms: Sequence[Term]) -> Sketch:

@@ -1,60 +1,79 @@
 """Judging equations by their cross-validated multi-step error and their size."""
 
 import functools
-from collections.abc import Sequence
-from dataclasses import dataclass, field
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from itertools import pairwise
 
 import numpy as np
 
 from symplant.base.arrays import Floats
+from symplant.dynamics import prices
 from symplant.dynamics.multistep import Course, Layout, Simulator
-from symplant.dynamics.refinement import refine, weighted_slopes
-from symplant.dynamics.sketch import Sketch, Term, free_constants
+from symplant.dynamics.prices import KN
+from symplant.dynamics.refinement import refine
+from symplant.dynamics.sketch import Sketch, Term
 from symplant.dynamics.track import Track
-from symplant.expr import Expr
 
-# Prices, in nats.
-_PER_NODE, _PER_CONSTANT = 0.2, 0.6
-_PER_STATE_LEVEL = 1.5  # a slow state, such as a position, is a clock that can stand in for any drift
-_PER_LAG = 0.3
-_PER_STRIDE = 3.0
-_KINEMATIC_BONUS = 0.25  # for each independent error: `x' = v` alone is worth 40% in mean square
+_INDEPENDENT_ERRORS = (10.0, 400.0)
 RIDGE = 1e-7
-KN = {}
 
 
 @dataclass(frozen=True)
 class Verdict:
     sketch: Sketch
-    score: float  # lower is better
+    log_errors: Floats  # cross-validated, by state
     state_scores: Floats
     errors: Floats  # cross-validated RMSE by state
+    independent: Floats  # how many independent errors these residuals amount to, by state
     misses: Floats = field(repr=False)  # cross-validated, at each step of the course
+
+    @property
+    def score(self) -> float:
+        """In nats; lower is better."""
+        return float(self.state_scores.sum()) + prices.PER_STRIDE * (self.sketch.frame.stride > 1)
 
 
 class Judge:
     """Holds the windows on which all candidates are compared. `orders` is the longest history at each stride."""
 
-    def __init__(self, track: Track, layout: Layout, orders: dict[int, int], independent: float):
-        self.track, self.layout, self.orders = track, layout, orders
-        self.independent = independent  # how many independent errors of each state the windows count for
-        self.course = functools.cache(lambda stride: Course(track, layout, orders[stride], stride, max(orders)))
+    def __init__(
+        self,
+        track: Track,
+        layout: Layout,
+        orders: dict[int, int],
+        slowness: Mapping[str, float],
+        angles: frozenset[str],
+    ):
+        self.track, self.layout, self.orders, self.slowness = track, layout, orders, slowness
+        self.angles = angles
+        self.independent = np.full(track.state_count, 50.0)
+        self._courses = {stride: Course(track, layout, order, stride, max(orders)) for stride, order in orders.items()}
         self.verdicts: list[Verdict] = []
+
+    def course(self, stride: int) -> Course:
+        return self._courses[stride]
 
     def simulator(self, sketch: Sketch) -> Simulator:
         return Simulator(self.course(sketch.frame.stride), *sketch.parametrised())
 
-    def judge(self, sketch: Sketch, evaluations: int) -> Verdict | None:
-        """Refine the constants and score the result; None if it diverges."""
+    def judge(self, sketch: Sketch, evaluations: int, only_state: int | None = None) -> Verdict | None:
+        """Refine the constants, or those of one equation, and score the result; None if it diverges."""
+        held = {term[::2] for term in sketch.terms if only_state not in (None, term.state) and not term.is_fixed}
+        sketch = sketch.with_terms(term._replace(is_fixed=term.is_fixed or term[::2] in held) for term in sketch.terms)
         simulator = self.simulator(sketch)
         values = refine(simulator, sketch.values, evaluations)
         misses = None if values is None else simulator.misses(values)
         if values is None or misses is None:
             return None
-        course, sketch = simulator.course, sketch.with_values(values)
+        course, refined = simulator.course, sketch.with_values(values).tidied()
+        refined = refined.with_terms(
+            term._replace(is_fixed=False) if term[::2] in held else term for term in refined.terms
+        )
         scales = course.scales(course.mean_squares(misses) + course.negligible)
-        slopes, weighted = weighted_slopes(simulator, scales), (misses * scales).ravel()
+        slopes, weighted = simulator.sensitivities(scales), (misses * scales).ravel()
+        independent = self._independent_errors(sketch, course, slopes, weighted)
         folds = Folds(course, slopes, weighted)
         steps = folds.left_out_steps(np.arange(len(values)), np.zeros(len(values)))
         for part, step in zip(folds.parts, steps, strict=True):
@@ -62,25 +81,61 @@ class Judge:
         left_out = weighted.reshape(misses.shape) / np.where(scales > 0, scales, 1.0)
         # An unconverged fit would seem to gain from the linear step, which it has not been shown to survive.
         mean_squares = np.maximum(course.mean_squares(left_out), course.mean_squares(misses))
-        log_errors = course.log_errors(mean_squares + course.negligible + self._bending(sketch.frame.stride))
-        prices = [self.price(sketch, sketch.of_state(state)) for state in range(len(log_errors))]
-        state_scores = self.independent / 2 * log_errors + prices
+        floor = course.negligible + self._bending(sketch.frame.stride)
+        log_errors = course.log_errors(mean_squares + floor)
         errors = np.sqrt(np.sum(mean_squares * course.counts, axis=0) / course.counts.sum(axis=0))
-        score = float(state_scores.sum()) + _PER_STRIDE * (sketch.frame.stride > 1)
-        verdict = Verdict(sketch, score, state_scores, errors, left_out.astype(np.float32))
-        self.verdicts.append(verdict)
-        return verdict
+        scores = self._state_scores(refined, log_errors)
+        verdict = Verdict(refined, log_errors, scores, errors, independent, left_out.astype(np.float32))
+        if math.isfinite(verdict.score):
+            self.verdicts += [verdict] * (only_state is None)
+            return verdict
+        return None
+
+    def calibrate(self) -> list[Verdict]:
+        """Weigh errors against size by how much evidence the best residuals hold, and score all verdicts again."""
+        counts = [verdict.independent for verdict in ranked(self.verdicts)[: (len(self.verdicts) + 1) // 2]]
+        self.independent = np.clip(KN.get("n", 0.7) * np.median(counts, axis=0), *_INDEPENDENT_ERRORS)
+        for course in self._courses.values():
+            course.importance = self.independent / self.independent.mean()
+        self.verdicts = [
+            replace(verdict, state_scores=self._state_scores(verdict.sketch, verdict.log_errors))
+            for verdict in self.verdicts
+        ]
+        return ranked(self.verdicts)
 
     def price(self, sketch: Sketch, terms: Sequence[Term]) -> float:
         """Of one equation."""
         if len(terms) == 1 and terms[0].is_fixed and terms[0].body.is_variable:
-            return -_KINEMATIC_BONUS * self.independent
-        costs = [_cost(term.body) for term in terms if not term.is_fixed]
-        levels = {name for _, names, _ in costs for name in names if name in sketch.frame.states}
-        lag = max((lag for _, _, lag in costs), default=0)
-        return KN.get("price", 1) * (
-            sum(cost for cost, _, _ in costs) + _PER_STATE_LEVEL * len(levels) + _PER_LAG * lag
-        )
+            return -prices.KINEMATIC_BONUS * float(self.independent[terms[0].state])
+        return prices.of_equation(terms, self.slowness, self.angles)
+
+    def _state_scores(self, sketch: Sketch, log_errors: Floats) -> Floats:
+        scores = self.independent / 2 * log_errors
+        for state in range(len(scores)):
+            scores[state] += self.price(sketch, sketch.of_state(state))
+            scores[state] += prices.PER_LIMIT * sum(limit.state == state for limit in sketch.limits)
+        return scores
+
+    def _independent_errors(self, sketch: Sketch, course: Course, slopes: Floats, misses: Floats) -> Floats:
+        """By state, the n for which a useless weight would remove 1/n of the squared error by chance.
+
+        Errors in a simulation last, so n is far below the number of rows. It follows from how the gradients
+        scatter between blocks of time (White's sandwich estimate).
+        """
+        states = len(self.independent)
+        edges = course.block_starts
+        counts = np.full(states, _INDEPENDENT_ERRORS[0])
+        for state in range(states):
+            own = [column for column, place in enumerate(sketch.free_terms) if sketch.terms[place].state == state]
+            own_slopes, own_misses = slopes[state::states][:, own], misses[state::states]
+            units = np.linalg.norm(own_slopes, axis=0) + 1e-300
+            own_slopes = own_slopes / units
+            gradients = np.add.reduceat(own_slopes * own_misses[:, None], edges) if own else np.zeros((1, 0))
+            spread = gradients.T @ gradients
+            by_chance = np.trace(np.linalg.solve(own_slopes.T @ own_slopes + RIDGE * np.eye(len(own)), spread))
+            if by_chance > 0:
+                counts[state] = len(own) * (own_misses @ own_misses) / by_chance
+        return counts
 
     @functools.cache  # noqa: B019
     def _bending(self, stride: int) -> Floats:
@@ -98,21 +153,9 @@ class Judge:
         return np.maximum(bending[0] - bending[1], 0.0) / 2
 
 
-@functools.lru_cache(maxsize=8192)
-def _cost(body: Expr) -> tuple[float, frozenset[str], int]:
-    """A term's own price, the signals whose level it uses, and its longest lag."""
-
-    def levels(node: Expr, below: list[frozenset[str]]) -> frozenset[str]:
-        is_difference = node.op == "sub" and node.args[0].is_variable and node.args[0].name == node.args[1].name
-        if is_difference or node.op in ("sin", "cos"):
-            return frozenset()
-        return frozenset([node.name] if node.is_variable else []).union(*below)
-
-    def size(node: Expr, below: list[int]) -> int:
-        return 1 if node.op == "sub" and node.args[0].name == node.args[1].name != "" else 1 + sum(below)
-
-    price = _PER_NODE * (body.fold(size) + 3) + _PER_CONSTANT * (1 + len(free_constants(body)))
-    return price, body.fold(levels), max((-leaf.shift for leaf in body.variables()), default=0)
+def ranked(verdicts: Sequence[Verdict | None]) -> list[Verdict]:
+    """Ties go by the constants, so that the order in which threads finished does not matter."""
+    return sorted(filter(None, verdicts), key=lambda verdict: (verdict.score, verdict.sketch.values.tolist()))
 
 
 class Folds:

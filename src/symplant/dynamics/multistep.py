@@ -2,13 +2,12 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import cached_property
 
 import numpy as np
 
 from symplant.base.arrays import Floats, Ints
-from symplant.dynamics.equations import Equations
-from symplant.dynamics.kernels import propagate_sensitivities
+from symplant.dynamics.equations import Equations, with_limits, without_limits
+from symplant.dynamics.kernels import StepSlopes, propagate_sensitivities
 from symplant.dynamics.stepper import Stepper
 from symplant.dynamics.track import Track, Windows
 from symplant.expr import Expr, variable
@@ -42,6 +41,7 @@ class Course:
         self.windows = Windows.cut(track, layout.anchors, layout.lengths // stride, order, stride)
         window, self.rows = self.windows.simulated
         self.starts, self.folds = self.windows.starts[window], layout.folds[window]
+        self.block_starts = np.flatnonzero(np.diff(layout.anchors[window] // layout.lengths.max(initial=1), prepend=-1))
         measured = self.windows.table[self.rows, : track.state_count]
         self.is_measured, self.measured = ~np.isnan(measured), np.nan_to_num(measured)
         ahead = np.maximum((self.rows - self.starts + 1) * stride, shortest)
@@ -51,6 +51,7 @@ class Course:
         self.limits = _DIVERGED_SPANS * np.where(magnitudes > 0, magnitudes, 1.0)
         motion = np.nan_to_num(measured - self.windows.table[self.starts - 1, : track.state_count])
         self.negligible = _NEGLIGIBLE**2 * np.mean(motion**2, axis=0)
+        self.importance = np.ones(track.state_count)  # of each state's log error
         self.rounding = (_ROUNDING * self.limits / _DIVERGED_SPANS) ** 2
 
     def by_group(self, values: Floats | np.ndarray) -> Floats:
@@ -65,8 +66,8 @@ class Course:
         return np.sum(self.counts * np.log(mean_squares), axis=0) / self.counts.sum(axis=0)
 
     def scales(self, mean_squares: Floats) -> Floats:
-        """(steps, states): with these, a change in the sum of squared misses is one in the sum of `log_errors`."""
-        return self.is_measured / np.sqrt(mean_squares * self.counts.sum(axis=0))[self.octaves]
+        """(steps, states): with these, a change in the sum of squared misses is one in the weighted sum of `log_errors`."""
+        return self.is_measured / np.sqrt(mean_squares * self.counts.sum(axis=0) / self.importance)[self.octaves]
 
 
 class Simulator:
@@ -76,7 +77,8 @@ class Simulator:
         self.course, self._equations, self._count = course, equations, len(parameters)
         # An offset in each equation, held at zero, gives the effect that any new term would have on a step.
         offsets = [variable(f" offset {state}") for state in equations.states]
-        sides = [side + offset for side, offset in zip(equations.right_sides, offsets, strict=True)]
+        parts = zip(map(without_limits, equations.right_sides), offsets, strict=True)
+        sides = [with_limits(free + offset, limits) for (free, limits), offset in parts]
         substeps = equations.substeps(course.windows.table[:, -1].max())
         self._stepper = Stepper(equations.with_sides(sides), substeps, [*parameters, *offsets])
         self._table = course.windows.table.copy()
@@ -91,33 +93,24 @@ class Simulator:
             return None
         return (self._table[course.rows, : len(self._equations.states)] - course.measured) * course.is_measured
 
-    def sensitivities(self, extra: Sequence[tuple[int, Expr]] = ()) -> Floats:
+    def sensitivities(self, scales: Floats, extra: Sequence[tuple[int, Expr]] = ()) -> Floats:
         """The last simulation's derivatives by the parameters, then by the weights of new terms (equation, body).
 
-        Shaped (steps, states, parameters).
+        Each row is one state at one step, times its entry of `scales`.
         """
         course, stepper, taps = self.course, self._stepper, len(self._stepper.taps)
         points = np.empty((stepper.program.inputs, len(course.rows)))
         points[:taps], points[taps:] = stepper.points(self._table, course.rows), self._values[:, None]
-        slopes = stepper.program.jacobian(points)
-        result = np.zeros((len(course.rows), len(slopes), self._count + len(extra)))
-        result[..., : self._count] = slopes[:, taps : taps + self._count].transpose(2, 0, 1)
-        if extra:
-            equations = np.array([state for state, _ in extra])
-            bodies = self._bodies([body for _, body in extra])
-            for state, effects in enumerate(slopes[:, taps + self._count :]):
-                own = slice(None) if self._equations.continuous else np.flatnonzero(equations == state)
-                result[:, state, self._count + np.arange(len(extra))[own]] = (effects[equations[own]] * bodies[own]).T
-        outputs, sources = np.nonzero(slopes[:, :taps].any(axis=2) & self._is_state_tap)
-        links = np.column_stack([outputs, stepper.code.columns[sources], stepper.code.shifts[sources]])
-        propagate_sensitivities(
-            links, np.ascontiguousarray(slopes[outputs, sources]), course.rows, course.starts, result
-        )
-        return result
-
-    @cached_property
-    def _is_state_tap(self) -> np.ndarray:
-        return self._stepper.code.columns < len(self._equations.states)
+        slopes, code = stepper.program.jacobian(points), stepper.code
+        states, sources = np.nonzero(slopes[:, :taps].any(axis=2) & (code.columns < len(slopes)))
+        links = np.column_stack([states, sources, code.columns[sources], 1 - code.shifts[sources]])
+        bodies = self._bodies([body for _, body in extra]) if extra else np.zeros((0, len(course.rows)))
+        equations = np.array([state for state, _ in extra], np.int64)
+        step_slopes = StepSlopes(slopes, links, taps, np.ascontiguousarray(bodies.T), equations)
+        result = np.empty((*scales.shape, self._count + len(extra)))
+        recent = np.empty((1 + links[:, 3].max(initial=0), *result.shape[1:]))
+        propagate_sensitivities(step_slopes, course.rows - course.starts, scales, recent, result)
+        return result.reshape(scales.size, -1)
 
     def _bodies(self, bodies: list[Expr]) -> Floats:
         names, rows = self._equations.states + self._equations.inputs, self.course.rows
@@ -127,4 +120,4 @@ class Simulator:
             for point, tap in zip(points, taps, strict=True):
                 if tap.name in self._equations.states:
                     point += (self._table[rows, names.index(tap.name)] - point) / 2
-        return np.nan_to_num(Program.compile(bodies, taps)(points.reshape(len(taps), len(rows))), posinf=0, neginf=0)
+        return Program.compile(bodies, taps)(points.reshape(len(taps), len(rows)))

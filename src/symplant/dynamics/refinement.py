@@ -1,6 +1,5 @@
 """Refining all constants of all equations together on multi-step error."""
 
-from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -10,7 +9,6 @@ from symplant.base.workers import interrupted
 from symplant.dynamics.multistep import Course, Layout, Simulator
 from symplant.dynamics.sketch import Sketch
 from symplant.dynamics.track import Track
-from symplant.expr import Expr
 
 _SETTLED = 2e-3  # the fall in the sum of log errors below which a step is the last
 _RIDGE = 1e-10
@@ -33,23 +31,13 @@ class _Compressed:
         return np.append(np.linalg.norm(self._weighted), np.zeros(len(scaled)))
 
     def jacobian(self, scaled: Floats) -> Floats:
-        slopes = weighted_slopes(self.simulator, self.scales)
+        slopes = self.simulator.sensitivities(self.scales)
         along = self._weighted @ slopes / self.units / max(float(np.linalg.norm(self._weighted)), 1e-300)
         hessian = slopes.T @ slopes / np.outer(self.units, self.units)
         strengths, directions = np.linalg.eigh(hessian - np.outer(along, along))
         return np.vstack(
             [along, np.sqrt(np.maximum(strengths, 0) + _RIDGE * abs(strengths[-1]))[:, None] * directions.T]
         )
-
-
-def weighted_slopes(simulator: Simulator, scales: Floats, extra: Sequence[tuple[int, Expr]] = ()) -> Floats:
-    """(steps x states, parameters). Where a simulation is chaotic its derivatives mean nothing, and count as 0."""
-    slopes = simulator.sensitivities(extra)
-    with np.errstate(all="ignore"):
-        slopes *= scales[..., None]
-        if not np.abs(slopes).max(initial=0.0) < 1e60:
-            slopes[~(np.abs(slopes) < 1e60)] = 0.0
-    return slopes.reshape(scales.size, -1)
 
 
 def refine(simulator: Simulator, values: Floats, evaluations: int) -> Floats | None:
@@ -100,7 +88,7 @@ def refine_in_chunks(sketch: Sketch, track: Track, layout: Layout) -> Floats:
             weighted = (misses * scales).ravel()
             cost += weighted @ weighted
             if not is_last:
-                slopes = weighted_slopes(simulator, scales)
+                slopes = simulator.sensitivities(scales)
                 hessian, gradient = hessian + slopes.T @ slopes, gradient + weighted @ slopes
         if not cost < best_cost:
             break

@@ -51,7 +51,7 @@ def refit(model: Model, log: Log) -> Model:
     with interruptible(), threadpool_limits(1):
         while reached < longest:
             rows = stride * _COURSE_CELLS // len(model.states)
-            layout = lay_out(recording, equations.history_rows, horizon, rows, 0)
+            layout = lay_out(recording, equations.history_rows, [horizon], rows, 0)
             course = Course(recording.track, layout, equations.order, stride)
             if reached and stride * predictable_steps(with_values().numeric, course) < horizon:
                 break

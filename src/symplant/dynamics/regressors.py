@@ -80,6 +80,20 @@ class Recording:
         roughness = np.mean(self.changes(rows) ** 2, axis=0) - 2 * (1 - _SMOOTH) * self.track.states[rows].var(axis=0)
         return {name for name, rough in zip(self.states, roughness, strict=True) if rough < 0 or name in self.periods}
 
+    def slowness(self, horizon: int) -> dict[str, float]:
+        """For each state but the angles, its variance over that of its change in `horizon` rows.
+
+        That is 1/2 for a state that swings many times in a horizon, and large for one that drifts.
+        """
+        rows = self.rows(1)
+        rows = rows[:: 1 + len(rows) // 20_000]
+        later = np.minimum(rows + horizon, self.complete.extent(rows)[1])
+        changes = np.mean((self.track.states[later] - self.track.states[rows]) ** 2, axis=0)
+        ratios = self.track.states[rows].var(axis=0) / np.maximum(changes, 1e-300)
+        return {
+            name: ratio for name, ratio in zip(self.states, ratios.tolist(), strict=True) if name not in self.periods
+        }
+
 
 def order_of(taps: Sequence[Expr]) -> int:
     return 1 - min([0, *(tap.shift for tap in taps)])
@@ -92,6 +106,7 @@ class Regressors:
     recording: Recording
     state: str
     taps: Taps
+    hidden_levels: frozenset[str] = frozenset()  # states that enter only by their differences
 
     @cached_property
     def features(self) -> list[Expr]:
@@ -100,7 +115,7 @@ class Regressors:
         for tap in sorted(self.taps, key=lambda tap: (self.recording.names.index(tap.name), -tap.shift)):
             if tap.name in latest and tap.name in self.recording.smooth_states:
                 features.append(latest[tap.name] - tap)
-            else:
+            elif tap.name not in self.hidden_levels:
                 features.append(call("radians", tap) if self.recording.periods.get(tap.name) == 360 else tap)
             latest[tap.name] = tap
         return features

@@ -1,16 +1,16 @@
 """Equations while they are being fitted: for each state, a list of weighted terms."""
 
+import functools
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
 
 from symplant.base.arrays import Floats
-from symplant.dynamics.equations import Equations
+from symplant.dynamics.equations import Equations, with_limits, without_limits
 from symplant.dynamics.regressors import Regressors
-from symplant.expr import Expr, number, total, variable
+from symplant.expr import Expr, number, simplify, total, variable
 from symplant.expr.tree import is_negative
 from symplant.search import Formula
 
@@ -24,11 +24,24 @@ class Term(NamedTuple):
     is_fixed: bool = False  # its constants are known, and are not fitted
 
 
+class Limit(NamedTuple):
+    """An end stop: the state's next value is the `op`, min or max, of its equation and the level."""
+
+    state: int
+    op: str
+    level: float
+
+
 def terms_of(formula: Formula, regressors: Regressors) -> list[Term]:
     state = regressors.recording.states.index(regressors.state)
     features = dict(zip(regressors.stand_ins, regressors.features, strict=True))
     weighted = map(split_weight, formula.expression(regressors.stand_ins).terms())
     return [Term(state, weight, body.substitute(features)) for weight, body in weighted]
+
+
+def is_difference(node: Expr) -> bool:
+    """Of one signal at two times."""
+    return node.op == "sub" and node.args[0].is_variable and node.args[0].name == node.args[1].name
 
 
 def split_weight(term: Expr) -> tuple[float, Expr]:
@@ -41,6 +54,13 @@ def split_weight(term: Expr) -> tuple[float, Expr]:
     return weight, term.args[1] if rest == ONE and term.op == "mul" else Expr(term.op, (rest, term.args[1]))
 
 
+@functools.lru_cache(maxsize=4096)
+def _simplified(body: Expr) -> list[tuple[float, Expr]]:
+    differences = {variable(f" {node}"): node for node in body.nodes() if is_difference(node)}
+    whole = simplify(body.substitute({node: leaf for leaf, node in differences.items()}))
+    return [(weight, part.substitute(differences)) for weight, part in map(split_weight, whole.terms())]
+
+
 def _weighted(weight: Expr, body: Expr) -> Expr:
     """The inverse of `split_weight`."""
     if body == ONE:
@@ -50,6 +70,7 @@ def _weighted(weight: Expr, body: Expr) -> Expr:
     return body if weight == ONE else weight * body
 
 
+@functools.lru_cache(maxsize=4096)
 def free_constants(expr: Expr) -> list[float]:
     """The magnitudes of the constants that can be tuned: all but exponents and the 1 of `1/x` and `-x`."""
     operands = [arg for node in expr.nodes() for arg in node.args[: 1 if node.op == "pow" else 2]]
@@ -68,7 +89,7 @@ def with_constants(expr: Expr, replacements: dict[float, Expr]) -> Expr:
             return Expr("sub" if node.op == "add" else "add", (args[0], -args[1]))
         return Expr(node.op, tuple(args)) if args else node
 
-    return expr.fold(rebuild)
+    return expr.fold(rebuild) if free_constants(expr) else expr
 
 
 @dataclass(frozen=True)
@@ -77,12 +98,15 @@ class Sketch:
 
     frame: Equations
     terms: tuple[Term, ...]
+    limits: tuple[Limit, ...] = ()
 
     @classmethod
     def of(cls, equations: Equations) -> "Sketch":
         """Every number is free, but for the 1 of `x' = v` and of `next(x) = x + ...`."""
-        terms = []
+        terms, limits = [], []
         for state, (name, side) in enumerate(zip(equations.states, equations.right_sides, strict=True)):
+            side, stops = without_limits(side)
+            limits += [Limit(state, *stop) for stop in stops]
             own = [Term(state, *split_weight(term)) for term in side.terms()]
             carried = Term(state, 1.0, variable(name))
             if equations.continuous:
@@ -94,24 +118,35 @@ class Sketch:
             else:
                 level = sum(term.weight for term in own if term.body == carried.body)
                 terms += [carried._replace(weight=level - 1), *(term for term in own if term.body != carried.body)]
-        return cls(equations.with_sides(()), tuple(terms))
+        return cls(equations.with_sides(()), tuple(terms), tuple(limits))
 
     def with_terms(self, terms: Iterable[Term]) -> "Sketch":
-        return Sketch(self.frame, tuple(terms))
+        return replace(self, terms=tuple(terms))
+
+    def tidied(self) -> "Sketch":
+        """The same equations with each term simplified and like terms merged. Differences in time stay whole."""
+        weights: dict[tuple[int, Expr, bool], float] = {}
+        for term in self.terms:
+            for weight, body in _simplified(term.body):
+                key = term.state, body, term.is_fixed
+                weights[key] = weights.get(key, 0.0) + weight * term.weight
+        return self.with_terms(
+            Term(state, weight, body, is_fixed) for (state, body, is_fixed), weight in weights.items() if weight
+        )
 
     def of_state(self, state: int) -> list[Term]:
         return [term for term in self.terms if term.state == state]
 
-    @cached_property
+    @functools.cached_property
     def equations(self) -> Equations:
         ordered = sorted(self.terms, key=lambda term: (term.body == ONE, term.body.size > 1))
         return self._summed([(term.state, _weighted(number(term.weight), term.body)) for term in ordered])
 
-    @cached_property
+    @functools.cached_property
     def free_terms(self) -> list[int]:
         return [place for place, term in enumerate(self.terms) if not term.is_fixed]
 
-    @cached_property
+    @functools.cached_property
     def inner_constants(self) -> list[float]:
         """Equal constants count once, and stay equal."""
         return list(
@@ -148,4 +183,5 @@ class Sketch:
         sides = [[] if self.frame.continuous else [variable(name)] for name in self.frame.states]
         for state, term in terms:
             sides[state].append(term)
-        return replace(self.frame, right_sides=tuple(map(total, sides)))
+        limits = [[limit[1:] for limit in self.limits if limit.state == state] for state in range(len(sides))]
+        return self.frame.with_sides(map(with_limits, map(total, sides), limits))

@@ -1,71 +1,66 @@
 """Terms on offer to equations that are being grown: what the runs found, and the plain ones."""
 
+import functools
 from collections.abc import Sequence
 from itertools import combinations_with_replacement
 
 import numpy as np
 
+from symplant.base.arrays import Floats
 from symplant.dynamics.exploration import Finding
-from symplant.dynamics.regressors import Regressors
-from symplant.dynamics.sketch import ONE, Sketch, Term, split_weight
+from symplant.dynamics.regressors import Recording, Regressors, order_of
+from symplant.dynamics.sketch import ONE, Sketch, Term, is_difference, split_weight
 from symplant.expr import Expr, call, number, simplify
 from symplant.search import Grammar
 
-_DRAWN = 240  # at a time, over all states
+_DRAWN = 200  # at a time, over all states
 _LEAST_DRAWN = 30  # for each state
 _SHARPNESS = (1.5, 6.0, 25.0)  # of tanh, over the deviation of its argument
-_PROBE_ROWS = 2_000
+_MAX_PAIRED, _MAX_TRIPLED = 32, 8  # factors whose every product is on offer
+_SPANS = (3, 10)
+_SCREENED_POINTS = 2_400
+_ENOUGH_SUMS = 30
 
 
 class Spares:
-    def __init__(self, findings: Sequence[Finding], grammar: Grammar, seed: Sequence[int]):
+    def __init__(self, findings: Sequence[Finding], grammar: Grammar):
         """All findings are on one clock."""
         self.max_terms, self._grammar = grammar.terms, grammar
-        self._random = np.random.default_rng(seed)
-        recording = findings[0].plan.recording
-        self._found = [
-            list(
-                dict.fromkeys(
-                    term.body for found in findings for term in found.best + found.thrifty if term.state == state
-                )
-            )
-            for state in range(len(recording.states))
-        ]
-        self._factors, self._bends = [], []
+        self._recording = recording = findings[0].plan.recording
+        self._is_allowed = functools.cache(self._check)
+        self._factors: list[list[Expr]] = []
+        self._screens: list[list[_Screen]] = []
         for state, name in enumerate(recording.states):
-            ladder = [
-                Regressors(recording, name, taps)
-                for taps in dict.fromkeys(found.plan.taps[state] for found in findings)
-            ]
-            self._factors.append(list(dict.fromkeys(factor for rung in ladder for factor in self._plain(rung))))
-            self._bends.append(self._bent(ladder[min(1, len(ladder) - 1)]))
+            rungs = dict.fromkeys(found.plan.taps[state] for found in findings)
+            ladder = [Regressors(recording, name, taps) for taps in rungs]
+            factors = list(dict.fromkeys(factor for rung in ladder for factor in self._plain(rung)))
+            found = [term.body for found in findings for term in found.best + found.thrifty if term.state == state]
+            bodies = [ONE, *factors, *found, *self._bent(ladder[min(1, len(ladder) - 1)]), *self._products(factors)]
+            bodies = list(filter(self._is_allowed, dict.fromkeys(bodies)))
+            order = max(order_of(rung.taps) for rung in ladder)
+            self._factors.append(factors)
+            self._screens.append([_Screen(recording, state, bodies, order, span) for span in _SPANS])
 
-    def draw(self, sketch: Sketch) -> list[Term]:
-        """Every plain signal, and a fresh sample of the rest."""
-        quota = max(_LEAST_DRAWN, _DRAWN // len(self._found))
+    def draw(self, sketch: Sketch, random: np.random.Generator) -> list[Term]:
+        """The terms that best explain what the equations miss, and a sample of variations on their own terms."""
+        quota = max(_LEAST_DRAWN, _DRAWN // len(self._factors))
+
+        def sample(bodies: list[Expr], count: int) -> list[Expr]:
+            return [bodies[place] for place in random.permutation(len(bodies))[:count]]
+
         drawn = []
-        for state, (found, factors, bends) in enumerate(zip(self._found, self._factors, self._bends, strict=True)):
+        for state, (factors, screens) in enumerate(zip(self._factors, self._screens, strict=True)):
             present = [term.body for term in sketch.of_state(state)]
-            products: list[tuple[Expr, Expr]] = []
+            bodies = [ONE, *sample(factors, quota // 3), *sample(screens[0].bodies, quota // 6)]
+            for screen in screens:
+                bodies += screen.most_telling(sample(present, len(present) - int(random.integers(3))), quota // 4)
+            bodies += sample([simpler for body in present for simpler in _simpler(body)], quota // 3)
             if "mul" in self._grammar.functions:
-                products += combinations_with_replacement(factors[:24], 2)
-                products += [
-                    (factor, body) for body in present for factor in factors if body.size > 3 or body not in factors
-                ]
-            made = [_product(*pair) for pair in self._sample(products, quota // 2) if ONE not in pair]
-            bodies = [
-                ONE,
-                *self._sample(factors, quota),
-                *self._sample(found, quota // 3),
-                *self._sample(bends, quota // 5),
-                *made,
-            ]
-            allowed = [body for body in dict.fromkeys(bodies) if body not in present and self._is_allowed(body)]
-            drawn += [Term(state, 0.0, body) for body in allowed]
+                pairs = [(factor, body) for body in present for factor in factors if body != ONE]
+                bodies += [_product(*pairs[place]) for place in random.permutation(len(pairs))[: quota // 6]]
+            fresh = [body for body in dict.fromkeys(bodies) if body not in present and self._is_allowed(body)]
+            drawn += [Term(state, 0.0, body) for body in fresh]
         return drawn
-
-    def _sample(self, items: list, count: int) -> list:  # type: ignore[type-arg]
-        return [items[place] for place in self._random.permutation(len(items))[:count]]
 
     def _plain(self, regressors: Regressors) -> list[Expr]:
         waves = [name for name in ("cos", "sin") if name in self._grammar.functions]
@@ -75,13 +70,20 @@ class Spares:
             for factor in ([call(wave, feature) for wave in waves] if place in regressors.angles else [feature])
         ]
 
+    def _products(self, factors: list[Expr]) -> list[Expr]:
+        if "mul" not in self._grammar.functions:
+            return []
+        pairs = [_product(*pair) for pair in combinations_with_replacement(factors[:_MAX_PAIRED], 2)]
+        triples = combinations_with_replacement(factors[:_MAX_TRIPLED], 3)
+        return pairs + [_product(third, _product(first, second)) for first, second, third in triples]
+
     def _bent(self, regressors: Regressors) -> list[Expr]:
         """The usual shapes of drag, friction and saturation."""
         features = [feature for place, feature in enumerate(regressors.features) if place not in regressors.angles]
-        rows = regressors.recording.rows(1 - min(tap.shift for tap in regressors.taps))
+        rows = self._recording.rows(order_of(regressors.taps))
         if not features or len(rows) == 0:
             return []
-        values = regressors.recording.evaluate(features, rows[:: 1 + len(rows) // _PROBE_ROWS])
+        values = self._recording.evaluate(features, rows[:: 1 + len(rows) // _SCREENED_POINTS])
         bends = []
         for feature, deviation in zip(features, np.nanstd(values, axis=1).tolist(), strict=True):
             if deviation > 0:
@@ -89,23 +91,74 @@ class Spares:
                 bends += [call("tanh", number(sharpness / deviation) * feature) for sharpness in _SHARPNESS]
         return bends
 
-    def _is_allowed(self, body: Expr) -> bool:
+    def _check(self, body: Expr) -> bool:
         functions = {*self._grammar.functions, "variable", "constant", "add", "sub", "mul", "radians"}
         functions |= {"square", "cube", "pow"} if "mul" in self._grammar.functions else set()
-        return all(node.op in functions for node in body.nodes()) and _depth(body) <= self._grammar.depth
+        is_in_grammar = all(node.op in functions for node in body.nodes()) and _depth(body) <= self._grammar.depth
+        return is_in_grammar and self._is_periodic(body)
+
+    def _is_periodic(self, body: Expr) -> bool:
+        """Whether every angle is inside a sine, a cosine or a difference."""
+
+        def is_angle(node: Expr, below: list[bool]) -> bool:
+            is_closed = node.op in ("sin", "cos") or is_difference(node)
+            return not is_closed and (node.name in self._recording.periods or any(below))
+
+        return not body.fold(is_angle)
+
+
+class _Screen:
+    """Many terms, summed over short spans of the measurements: a cheap stand-in for their effect on a simulation."""
+
+    def __init__(self, recording: Recording, state: int, bodies: list[Expr], order: int, span: int):
+        while len(starts := recording.rows(order, span)[:: span * recording.stride]) < _ENOUGH_SUMS and span > 1:
+            span //= 2
+        starts = starts[:: 1 + len(starts) * span // _SCREENED_POINTS]
+        self._recording, self.bodies = recording, bodies
+        self._rows = (starts[:, None] + recording.stride * np.arange(span)).ravel()
+        self._window = np.sin(np.pi * np.arange(1, span + 1) / (span + 1))
+        self._target = recording.changes(self._rows)[:, state].reshape(-1, span) @ self._window
+        self._columns = self._summed(bodies)
+
+    def most_telling(self, present: list[Expr], count: int) -> list[Expr]:
+        basis = np.linalg.qr(self._summed(present).T)[0]
+        left = 1 - np.sum((self._columns @ basis) ** 2, axis=1)
+        gains = (self._columns @ (self._target - basis @ (self._target @ basis))) ** 2 / np.maximum(left, 1e-9)
+        return [self.bodies[place] for place in np.argsort(-gains * (left > 1e-9), kind="stable")[:count]]
+
+    def _summed(self, bodies: list[Expr]) -> Floats:
+        """One row of unit length for each body."""
+        values = self._recording.evaluate(bodies, self._rows)
+        values = np.where(np.abs(values) < 1e100, values, 0.0)
+        sums = values.reshape(len(bodies), len(self._target), len(self._window)) @ self._window
+        return sums / (np.linalg.norm(sums, axis=1, keepdims=True) + 1e-300)
+
+
+@functools.lru_cache(maxsize=4096)
+def _simpler(body: Expr) -> list[Expr]:
+    """The terms that are left when one function gives way to one of its operands."""
+    found = []
+    for node in body.nodes():
+        is_scaling = node.op == "mul" and node.args[0].is_constant
+        if not (is_difference(node) or is_scaling or node.op == "radians"):
+            for operand in node.args:
+                if not operand.is_constant:
+                    found += [split_weight(term)[1] for term in body.substitute({node: operand}).terms()]
+    return list(dict.fromkeys(found))
 
 
 def _depth(body: Expr) -> int:
     """As the search counts it: constants that scale or shift add no level, and a difference in time is a leaf."""
 
     def level(node: Expr, below: list[int]) -> int:
-        is_leaf = node.op == "radians" or (node.op == "sub" and node.args[0].name == node.args[1].name != "")
+        is_leaf = node.op == "radians" or is_difference(node)
         is_free = node.op in ("add", "sub", "mul") and any(arg.is_constant for arg in node.args)
         return 1 if is_leaf else max(below, default=0) + (not is_free)
 
     return body.fold(level)
 
 
+@functools.lru_cache(maxsize=16384)
 def _product(left: Expr, right: Expr) -> Expr:
     """Like factors gather into powers. Brackets stay as they are, so differences stay whole."""
     is_plain = all(

@@ -1,8 +1,10 @@
 """Dividing a track: rows that choose nothing, a horizon, and the windows that candidates are compared on."""
 
+from collections.abc import Sequence
+
 import numpy as np
 
-from symplant.base.arrays import Bools
+from symplant.base.arrays import Bools, Ints
 from symplant.dynamics.exploration import rarities
 from symplant.dynamics.multistep import Layout
 from symplant.dynamics.regressors import Recording
@@ -12,7 +14,8 @@ _WINDOWS_IN_A_LOG = 16
 _LONGEST_HORIZON = 200  # steps of the longest stride
 _LEAST_HORIZON = 4
 _FOLDS = 8
-_MAX_OVERLAP = 3
+_MAX_OVERLAP = 2
+_LEAST_WINDOWS = 12
 _RESERVED_SHARE = 0.12
 _RESERVED_BLOCKS = 2
 _LEAST_ROWS_TO_RESERVE = 80
@@ -38,26 +41,36 @@ def reserved_rows(track: Track, seed: int) -> Bools:
     return reserved
 
 
-def lay_out(recording: Recording, lead: int, horizon: int, rows: int | None, seed: int) -> Layout:
-    """Windows of about `rows` rows in all: overlapping on a short log, and on a long one a sample that favours
-    the windows with rare rows. Each starts after `lead` measured rows."""
+def lay_out(recording: Recording, lead: int, horizons: Sequence[int], rows: int | None, seed: int) -> Layout:
+    """Windows of each length, of about `rows` rows in all: overlapping on a short log, and on a long one a
+    sample that favours the windows with rare rows. Each starts after `lead` measured rows."""
+    share = None if rows is None else rows // len(horizons)
+    anchors, lengths = np.hstack([_windows(recording, lead, horizon, share, seed) for horizon in horizons])
+    order = np.argsort(anchors, kind="stable")
+    anchors, lengths = anchors[order], lengths[order]
+    return Layout(anchors, lengths, (np.cumsum(lengths) - lengths) * _FOLDS // max(lengths.sum(), 1))
+
+
+def _windows(recording: Recording, lead: int, horizon: int, rows: int | None, seed: int) -> Ints:
     track = recording.track
     overlap = 1 if rows is None else int(np.clip(rows // max(np.count_nonzero(track.follows), 1), 1, _MAX_OVERLAP))
     anchors, lengths = tile(track, lead, horizon, max(1, horizon // overlap))
     starts = recording.rows(lead)
+    if len(starts) == 0:
+        return np.zeros((2, 0), np.int64)
     moved = starts[np.minimum(np.searchsorted(starts, anchors), len(starts) - 1)]
     lengths = np.where(moved >= anchors, lengths - (moved - anchors), 0)
     anchors, lengths = moved[lengths > 0], lengths[lengths > 0]
-    if rows is not None and lengths.sum() > rows and len(anchors) > 2 * _FOLDS:
-        probes = starts[:: 1 + len(starts) // 200_000]
-        rarity = np.ones(len(anchors))
-        np.maximum.at(rarity, np.maximum(np.searchsorted(anchors, probes, "right") - 1, 0), rarities(recording, probes))
-        draws = np.random.default_rng(seed).exponential(size=len(anchors)) / (1 + rarity / rarity.mean())
-        kept = np.sort(np.argsort(draws)[: max(2 * _FOLDS, int(rows / lengths.mean()))])
-        anchors, lengths = anchors[kept], lengths[kept]
-    return Layout(anchors, lengths, (np.cumsum(lengths) - lengths) * _FOLDS // max(lengths.sum(), 1))
+    if rows is None or lengths.sum() <= rows or len(anchors) <= _LEAST_WINDOWS:
+        return np.array([anchors, lengths])
+    probes = starts[:: 1 + len(starts) // 200_000]
+    rarity = np.ones(len(anchors))
+    np.maximum.at(rarity, np.maximum(np.searchsorted(anchors, probes, "right") - 1, 0), rarities(recording, probes))
+    draws = np.random.default_rng(seed).exponential(size=len(anchors)) / (1 + rarity / rarity.mean())
+    kept = np.sort(np.argsort(draws)[: max(_LEAST_WINDOWS, int(rows / lengths.mean()))])
+    return np.array([anchors[kept], lengths[kept]])
 
 
 def covering_layout(recording: Recording, lead: int, horizon: int) -> Layout:
     """Windows side by side over all rows."""
-    return lay_out(recording, lead, horizon, None, 0)
+    return lay_out(recording, lead, [horizon], None, 0)

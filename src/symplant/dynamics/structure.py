@@ -13,6 +13,7 @@ _MAX_ROWS = 4_000
 _LONGEST_LAG = 60
 _LONGEST_STATE_LAG = 12
 _MAX_COLUMNS = 600
+_FAR_LAGS = (3, 7, 15, 31)
 _MAX_PICKS = 12
 _WORTHWHILE = 0.015  # the least share of the remaining squared error that earns a lag its place
 _FEEDTHROUGH = 0.2
@@ -64,11 +65,11 @@ def _strides(recording: Recording) -> list[int]:
         longest, stride = stride, 2 * stride
     if longest < _STRIDE_RATIO:
         return [1]
-    return sorted({max(1, longest // _STRIDE_RATIO**power) for power in range(3)} | {1})[:4]
+    return sorted({max(1, longest // _STRIDE_RATIO**power) for power in range(3)} | ({1} if longest <= 16 else set()))
 
 
 def _ladder(recording: Recording, state: str, delays: Mapping[str, int]) -> list[Taps]:
-    """Four sets of taps for one equation, each holding the one before."""
+    """Four sets of taps for one equation, from a short history to a long one."""
     firsts, lasts = recording.complete.stretches
     lengths = (lasts - firsts) // recording.stride
     typical = int(np.sum(lengths**2) / max(np.sum(lengths), 1))
@@ -89,11 +90,15 @@ def _ladder(recording: Recording, state: str, delays: Mapping[str, int]) -> list
 
     others = 2 if len(recording.states) <= _FEW_STATES else 1
     ahead = [tap for tap in picks if tap.shift > 0]
+    # Slow modes hide under the noise of neighbouring samples, and show in samples ever further apart.
+    drivers = dict.fromkeys(tap.name for tap in inputs[:4])
+    far = [variable(state, -lag) for lag in _FAR_LAGS]
+    far += [variable(name, -max(dead[name], 0) - lag) for name in drivers for lag in _FAR_LAGS]
     return [
         rung(1, 1, range(1), ahead),
         rung(2, others, range(-1, 2), ahead),
-        rung(3, others, range(-1, 3), [tap for tap in picks[:6] if tap in inputs or tap.shift > -3] + ahead),
-        rung(4, others, range(-2, 3), picks),
+        rung(4, others, range(-2, 3), [tap for tap in picks if tap in inputs or tap.shift > -5] + ahead),
+        rung(2, others, range(-1, 2), ahead + picks[:4] + far),
     ]
 
 

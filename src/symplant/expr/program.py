@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -49,16 +50,15 @@ class Program:
 
     def jacobian(self, points: Floats) -> Floats:
         """The derivatives of the outputs by the variables, shaped (outputs, variables, points)."""
-        results = np.empty((len(self.outputs), self.inputs, points.shape[1]))
-        needs = [self._needed_by(output) for output in self.outputs]
+        results = np.zeros((len(self.outputs), self.inputs, points.shape[1]))
         for part, values in self._chunks(points):
-            adjoints = np.zeros_like(values)
-            for result, output, needed in zip(results, self.outputs, needs, strict=True):
-                adjoints[: self.inputs] = 0.0
+            adjoints = np.empty_like(values)
+            for result, output, needed in zip(results, self.outputs, self._needs, strict=True):
                 adjoints[needed > 0] = 0.0
                 adjoints[output] = 1.0
                 run_backward(self.nodes, self.inputs, needed, values, adjoints)
-                result[:, part] = adjoints[: self.inputs]
+                used = np.flatnonzero(needed[: self.inputs])
+                result[used, part] = adjoints[used]
         return results
 
     def expressions(self, variables: Sequence[Expr]) -> list[Expr]:
@@ -88,13 +88,17 @@ class Program:
             run_forward(self.nodes, self.inputs, values)
             yield part, values
 
-    def _needed_by(self, output: int) -> Ints:
-        needed = [0] * len(self.nodes)
-        needed[output] = 1
+    @cached_property
+    def _needs(self) -> Ints:
+        """(outputs, nodes): whether the output depends on the node."""
+        masks = [0] * len(self.nodes)  # one bit for each output
+        for bit, output in enumerate(self.outputs.tolist()):
+            masks[output] |= 1 << bit
         for place, (code, left, right, _) in reversed(list(enumerate(self.nodes.tolist()))):
-            if needed[place] and code > CODES["constant"]:
-                needed[left] = needed[right] = 1
-        return np.array(needed, np.int64)
+            if code > CODES["constant"]:
+                masks[left] |= masks[place]
+                masks[right] |= masks[place]
+        return np.array([[mask >> bit & 1 for mask in masks] for bit in range(len(self.outputs))], np.int64)
 
 
 def evaluate(expr: Expr, values: Mapping[str, ArrayLike]) -> Floats:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import operator
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import TypeVar
 
@@ -15,10 +16,11 @@ class Expr:
     Equal subtrees may be one object, so walk with `nodes` or `fold`, which visit each once.
     """
 
-    __slots__ = ("_hash", "args", "name", "op", "shift", "value")
+    __slots__ = ("_below", "_hash", "args", "name", "op", "shift", "value")
 
     def __init__(self, op: str, args: tuple[Expr, ...] = (), value: float = 0.0, name: str = "", shift: int = 0):
         self.op, self.args, self.value, self.name, self.shift = op, args, value, name, shift
+        self._below: tuple[Expr, ...] | None = None
         self._hash = hash((op, args, value, name, shift))
 
     def __hash__(self) -> int:
@@ -78,8 +80,13 @@ class Expr:
         """The number of nodes when written out: each operator, variable and constant counts one."""
         return self.fold(lambda _, sizes: 1 + sum(sizes))
 
-    def nodes(self) -> Iterator[Expr]:
+    def nodes(self) -> tuple[Expr, ...]:
         """Each distinct subexpression once, operands first."""
+        if self._below is None:
+            self._below = tuple(self._walk())[:-1]
+        return (*self._below, self)
+
+    def _walk(self) -> Iterator[Expr]:
         seen: set[Expr] = set()
         pending = [(self, False)]
         while pending:
@@ -105,9 +112,9 @@ class Expr:
         def rebuild(node: Expr, args: list[Expr]) -> Expr:
             if node in replacements:
                 return replacements[node]
-            return Expr(node.op, tuple(args)) if args else node
+            return node if all(map(operator.is_, args, node.args)) else Expr(node.op, tuple(args))
 
-        return self.fold(rebuild)
+        return self.fold(rebuild) if replacements else self
 
     def terms(self) -> list[Expr]:
         """The summands of the outermost sum, each with its sign. Zero has none."""

@@ -1,0 +1,66 @@
+"""What each part of an equation has to earn, in nats of simulation error.
+
+A search looks at so many terms that the best of them always helps a little, even under cross-validation. The
+more alternatives a part has, the more it costs.
+"""
+
+import functools
+import math
+from collections.abc import Mapping, Sequence
+
+from symplant.dynamics.sketch import ONE, Term, free_constants, is_difference
+from symplant.expr import Expr
+
+KN = {}
+PER_STRIDE = 3.0
+PER_LIMIT = 2.0
+KINEMATIC_BONUS = 0.25  # for each independent error: `x' = v` alone is worth 40% in mean square
+_PER_LAG = 0.15
+_PER_SLOWNESS, _MOST_FOR_A_LEVEL = (
+    2.0,
+    12.0,
+)  # a slow state, such as a position, is a clock that can stand in for any drift
+_POWERS = {"square": 2, "cube": 3, "pow": 3}  # a power costs about as much as the product that it stands for
+_UNRULY = ("div", "exp", "log", "sin", "cos", "pow")  # they run away, or come back, outside the data
+
+
+def of_equation(terms: Sequence[Term], slowness: Mapping[str, float], angles: frozenset[str]) -> float:
+    costs = [_cost(term.body, angles) for term in terms if not term.is_fixed]
+    levels = {name for _, names, _ in costs for name in names if name in slowness}
+    for_levels = sum(min(_PER_SLOWNESS * slowness[name], _MOST_FOR_A_LEVEL) for name in sorted(levels))
+    lag = max((lag for _, _, lag in costs), default=0)
+    return sum(cost for cost, _, _ in costs) + for_levels + _PER_LAG * lag
+
+
+@functools.lru_cache(maxsize=8192)
+def is_plain(body: Expr, angles: frozenset[str]) -> bool:
+    """A product of signals, of their differences, and of the sines and cosines of angles."""
+    return all(
+        node.op in ("variable", "mul", "square", "cube", "radians") or node == ONE or _is_signal(node, angles)
+        for node in body.nodes()
+    )
+
+
+def _is_signal(node: Expr, angles: frozenset[str]) -> bool:
+    if node.op in ("sin", "cos"):
+        return node.args[0].op == "radians" or node.args[0].name in angles
+    return node.is_variable or is_difference(node)
+
+
+@functools.lru_cache(maxsize=8192)
+def _cost(body: Expr, angles: frozenset[str]) -> tuple[float, frozenset[str], int]:
+    """A term's own price, the signals whose level it uses, and its longest lag."""
+
+    def levels(node: Expr, below: list[frozenset[str]]) -> frozenset[str]:
+        return frozenset([node.name] if node.is_variable else []).union(*below * (not is_difference(node)))
+
+    def price(node: Expr, below: list[float]) -> float:
+        if _is_signal(node, angles):
+            return KN.get("node", 0.45) + KN.get("lag", 0.4) * math.log(1 + max(-node.variables()[0].shift, 0))
+        return (
+            KN.get("node", 0.45) + KN.get("unruly", 1.0) * (node.op in _UNRULY) + _POWERS.get(node.op, 1) * sum(below)
+        )
+
+    own = body.fold(price) + KN.get("term", 1.2) + KN.get("const", 0.5) * len(free_constants(body))
+    own *= 1 if is_plain(body, angles) else KN.get("exotic", 1.6)
+    return own, body.fold(levels), max((-leaf.shift for leaf in body.variables()), default=0)
