@@ -22,3 +22,21 @@ def export(model_path: str, to: str | None, name: str | None, digits: int, outpu
     text = export_code(load(model_path), to, output, name, digits)
     if not output:
         click.echo(text, nl=False)
+
+
+@click.command()
+@model_argument
+@click.argument("logs", metavar="LOG...", nargs=-1, required=True)
+@click.option("--title", help="The heading of the page.")
+@click.option("--horizon", type=int, help="Rows between the restarts of short simulations. Default: as in the fit.")
+@click.option("--warmup", type=int, help="Measured rows that a simulation starts from. Default: those it needs.")
+@click.option("-o", "--output", metavar="FILE", required=True, help="The HTML file to write.")
+def report(
+    model_path: str, logs: tuple[str, ...], title: str | None, horizon: int | None, warmup: int | None, output: str
+) -> None:
+    """Write a page with a model's equations and how it does on logs."""
+    from symplant.dynamics.storage import load_model
+    from symplant.report.page import write_report
+
+    check_not_an_input(output, [model_path])
+    write_report(load_model(model_path), list(logs), output, title, horizon, warmup)

@@ -1,0 +1,121 @@
+"""What a report shows, as numbers."""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from symplant.base.arrays import Floats, Ints
+from symplant.dynamics import simulation
+from symplant.dynamics.evaluation import Evaluation, evaluate_track, misses
+from symplant.dynamics.model import Model
+from symplant.dynamics.prediction import Prediction, predict
+from symplant.dynamics.track import Track, tile
+from symplant.logs import Log
+
+LAGS = 25
+_MAX_RESIDUAL_CELLS = 4_000_000
+_BLOCK = 500  # steps in a row, where a long log gives only some of its residuals
+_CLOSE_UP_HORIZONS, _CLOSE_UP_ROWS = 6, (100, 600)
+
+
+@dataclass(frozen=True)
+class Findings:
+    """Tables have a row for each row of the log, with angles unwrapped and NaN where there is no value."""
+
+    model: Model
+    log: Log
+    track: Track
+    evaluation: Evaluation
+    warmup: int
+
+    @classmethod
+    def of(cls, model: Model, log: Log, horizon: int | None, warmup: int | None) -> "Findings":
+        log = simulation.on_model_clock(model, log)
+        track = Track.of(log, model.periods).complete()
+        evaluation = evaluate_track(model, log, track, horizon, warmup)
+        return cls(model, log, track, evaluation, simulation.checked_warmup(model, warmup))
+
+    @cached_property
+    def elapsed(self) -> Floats:
+        """Seconds, or rows if there is no clock, with the recordings laid end to end."""
+        steps = self.track.values[:, -1]
+        return np.cumsum(steps) - steps
+
+    @cached_property
+    def free_run(self) -> Floats:
+        return self._table(self._predict(*tile(self.track, self.warmup, len(self.track))))
+
+    @cached_property
+    def restarts(self) -> tuple[Ints, Ints]:
+        """The measured row from which each short simulation starts, and its length."""
+        return tile(self.track, self.warmup, self.evaluation.horizon)
+
+    @cached_property
+    def restarted(self) -> Floats:
+        return self._table(self._predict(*self.restarts))
+
+    @cached_property
+    def close_up(self) -> slice:
+        """The stretch with the median error, among the half in which the states move most."""
+        length = int(np.clip(_CLOSE_UP_HORIZONS * self.evaluation.horizon, *_CLOSE_UP_ROWS))
+        firsts, lengths = tile(self.track, self.warmup, length)
+        firsts, length = firsts[lengths == lengths.max()], int(lengths.max())
+        rows = firsts[:, None] + np.arange(1, length + 1)
+        measured = self.track.states[rows]
+        movement = np.ptp(measured, axis=1)
+        scale = np.maximum(movement.max(axis=0), 1e-300)
+        lively = np.argsort(-(movement / scale).sum(axis=1), kind="stable")[: (len(firsts) + 1) // 2]
+        errors = (np.abs(self.restarted[rows[lively]] - measured[lively]).mean(axis=1) / scale).sum(axis=1)
+        first = int(firsts[lively[np.argsort(errors, kind="stable")[len(errors) // 2]]])
+        return slice(first, first + length + 1)
+
+    @cached_property
+    def residuals(self) -> tuple[Ints, Floats]:
+        """Rows, and measured minus predicted there, one step after a measurement."""
+        equations = self.model.equations
+        anchors, lengths = tile(self.track, self.warmup, equations.stride)
+        anchors = anchors[lengths == equations.stride]
+        cells = len(anchors) * (equations.order + equations.stride) * self.track.values.shape[1]
+        anchors = anchors[np.arange(len(anchors)) // _BLOCK % (1 + cells // _MAX_RESIDUAL_CELLS) == 0]
+        prediction = self._predict(anchors, np.full(len(anchors), equations.stride))
+        whole = prediction.ahead == equations.stride
+        rows = prediction.rows[whole]
+        return rows, -misses(self.model, self.track, rows, prediction.states[whole])
+
+    def autocorrelation(self, state: int) -> Floats:
+        """Of the residuals, from 1 to `LAGS` steps apart within a stretch."""
+        rows, residuals = self.residuals
+        known = np.isfinite(residuals[:, state])
+        rows, values = rows[known], residuals[known, state]
+        if len(values) == 0 or np.ptp(values) == 0:
+            return np.zeros(LAGS)
+        values = (values - values.mean()) / np.ptp(values)
+        firsts, sums = self.track.extent(rows)[0], []
+        for lag in range(1, LAGS + 1):
+            is_pair = (rows[lag:] - rows[:-lag] == lag * self.model.equations.stride) & (firsts[lag:] == firsts[:-lag])
+            sums.append((values[lag:] * is_pair) @ values[:-lag])
+        return np.array(sums) / (values @ values)
+
+    @cached_property
+    def is_training_log(self) -> bool:
+        """A model keeps no copy of its log. The extremes of every signal, to the last digit, are its fingerprint."""
+        model, values = self.model, self.track.values
+        marked = [row for rows in (*model.selected.values(), *model.set_aside.values()) for row in rows]
+        if not model.ranges or not all(0 <= row < len(values) for row in marked):
+            return False
+        kept = np.ones(len(values), bool)
+        kept[[row for rows in model.set_aside.values() for row in rows]] = False
+        for column, name in zip(values.T, model.roles.variables, strict=False):
+            low, high = model.ranges[name]
+            if low not in column or high not in column or np.any(kept & ((column < low) | (column > high))):
+                return False
+        return True
+
+    def _predict(self, anchors: Ints, lengths: Ints) -> Prediction:
+        return predict(self.model.numeric, self.track, anchors, lengths, simulation.divergence_limits(self.model))
+
+    def _table(self, prediction: Prediction) -> Floats:
+        table = np.full_like(self.track.states, np.nan)
+        table[prediction.rows] = prediction.states
+        return table

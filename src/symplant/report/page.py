@@ -1,0 +1,92 @@
+"""`write_report`: findings, pictures and equations put into the page."""
+
+import base64
+import math
+import os
+from pathlib import Path
+from typing import Any
+
+import jinja2
+import matplotlib.style
+import numpy as np
+
+from symplant.base.errors import SymplantError
+from symplant.base.files import PathLike, check_not_an_input, check_writable, write_text
+from symplant.dynamics.model import Model
+from symplant.report import figures
+from symplant.report.findings import Findings
+from symplant.report.mathml import MATHML
+
+MAX_PICTURED = 16  # states, and as many inputs; tables and equations hold them all
+
+
+def write_report(
+    model: Model,
+    log: Any,
+    path: PathLike,
+    title: str | None = None,
+    horizon: int | None = None,
+    warmup: int | None = None,
+) -> None:
+    """Write one HTML file, which needs no network, on how the model does on a `Log` or on what `read` takes."""
+    if not isinstance(model, Model):
+        raise SymplantError(f"a report is about a Model, not {type(model).__name__}")
+    files = [item for item in (log if isinstance(log, list | tuple) else [log]) if isinstance(item, str | os.PathLike)]
+    check_not_an_input(path, files)
+    check_writable(path)
+    findings = Findings.of(model, model.read(log), horizon, warmup)
+    templates = jinja2.Environment(
+        loader=jinja2.PackageLoader("symplant.report"), autoescape=True, undefined=jinja2.StrictUndefined
+    )
+    templates.filters |= {"figure": _figure, "count": _count, "embedded": _embedded}
+    with matplotlib.style.context(["default", figures.STYLE]):
+        page = templates.get_template("page.html.jinja").render(
+            title=title or "Model of " + ", ".join(model.states[:6]) + ", …" * (len(model.states) > 6),
+            files=[Path(file).name for file in files],
+            model=model,
+            findings=findings,
+            equations=model.typeset(MATHML),
+            colours=figures.COLOURS,
+            most_pictured=MAX_PICTURED,
+            **_pictures(findings),
+            **_front(model),
+        )
+    write_text(path, page)
+
+
+def _pictures(findings: Findings) -> dict[str, list[tuple[str, str]]]:
+    model = findings.model
+    states = list(enumerate(model.states[:MAX_PICTURED]))
+    signals = states + list(enumerate(model.inputs[:MAX_PICTURED], len(model.states)))
+    aside = [row for rows in model.set_aside.values() for row in rows]
+    marked = states if model.selected or (aside and findings.is_training_log) else states[: bool(aside)]
+    return {
+        "simulations": [(name, figures.simulation(findings, at, at == signals[-1][0])) for at, name in signals],
+        "residuals": [(name, figures.residuals(findings, at, at == states[-1][0])) for at, name in states],
+        "samples": [
+            (name, figures.samples(findings, at, model.selected.get(name, ()), aside, at == marked[-1][0]))
+            for at, name in marked
+        ],
+    }
+
+
+def _front(model: Model) -> dict[str, Any]:
+    if len(model.front) < 2:
+        return {"front": None}
+    errors = np.maximum([[point.errors[state] for state in model.states] for point in model.front], 1e-300)
+    with np.errstate(invalid="ignore"):
+        relative = np.exp(np.log(errors).mean(axis=1) - np.log(errors).mean(axis=1).min())
+    chosen = next((at for at, point in enumerate(model.front) if point.equations == model.equations), None)
+    return {"front": figures.front([point.equations.size for point in model.front], relative.tolist(), chosen)}
+
+
+def _figure(error: float) -> str:
+    return f"{error:.3g}" if math.isfinite(error) else "diverged"
+
+
+def _count(number: int, thing: str) -> str:
+    return f"{number:,} {thing}{'s' * (number != 1)}"
+
+
+def _embedded(svg: str) -> str:
+    return "data:image/svg+xml;base64," + base64.b64encode(svg.encode()).decode()
