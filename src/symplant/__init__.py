@@ -17,6 +17,7 @@ if TYPE_CHECKING:
     from symplant.export.objects import to_sympy as to_sympy
     from symplant.logs import Log as Log
     from symplant.logs import read as read
+    from symplant.report.page import write_report as write_report
     from symplant.workflows.loading import load as load
 
 # The public names and their modules. Each is imported on first use, so that `symplant --help` loads no Numba.
@@ -28,13 +29,14 @@ _HOMES = {
     "SymplantError": "base.errors",
     "SymplantWarning": "base.errors",
     "design_controller": "control.design",
-    "fit": "dynamics.fitting",
     "export_code": "export.code",
+    "fit": "dynamics.fitting",
     "load": "workflows.loading",
     "read": "logs",
     "to_casadi": "export.objects",
     "to_control": "export.objects",
     "to_sympy": "export.objects",
+    "write_report": "report.page",
 }
 __all__ = list(_HOMES)
 

@@ -13,7 +13,7 @@ from symplant.cli.control import control
 from symplant.cli.demo import demo
 from symplant.cli.fit import fit, refit
 from symplant.cli.inspect import inspect
-from symplant.cli.outputs import export
+from symplant.cli.outputs import export, report
 from symplant.cli.using import evaluate, show, simulate
 
 
@@ -48,6 +48,7 @@ for command in (
     check,
     simulate,
     export,
+    report,
     control,
 ):
     commands.add_command(command)

@@ -11,13 +11,13 @@ from matplotlib.ticker import LogLocator, MaxNLocator, NullFormatter, StrMethodF
 from symplant.base.arrays import Floats, Ints
 from symplant.report.findings import LAGS, Findings
 
-COLOURS = {"measured": "#30363f", "free": "#d55e00", "restarted": "#0072b2", "picked": "#009e73", "aside": "#cc2f6c"}
-_RULE, _FAINT = "#c5cad3", "#eceef2"
+COLOURS = {"measured": "#a3aab5", "free": "#d55e00", "restarted": "#0072b2", "picked": "#009e73", "aside": "#cc2f6c"}
+_INK, _RULE, _FAINT = "#59616e", "#c5cad3", "#eceef2"
 STYLE: dict[Any, Any] = {
     **{f"axes.spines.{side}": False for side in ("top", "right")},
-    **{f"{axis}tick.{key}": value for axis in "xy" for key, value in (("color", _RULE), ("labelcolor", "#59616e"))},
+    **{f"{axis}tick.{key}": value for axis in "xy" for key, value in (("color", _RULE), ("labelcolor", _INK))},
     "axes.edgecolor": _RULE,
-    "axes.labelcolor": "#59616e",
+    "axes.labelcolor": _INK,
     "axes.formatter.limits": (-3, 5),
     "axes.xmargin": 0.01,
     "font.size": 8.5,
@@ -28,7 +28,7 @@ STYLE: dict[Any, Any] = {
 }
 _COLUMNS = 500  # of a picture; a longer line keeps its lowest and highest value in each
 _MAX_JOINS = 60
-_WIDTH, _MARGIN = 10.0, 0.06
+_WIDTH, _MARGIN = 10.0, 0.065
 
 
 def simulation(findings: Findings, column: int, is_last: bool) -> str:
@@ -37,7 +37,8 @@ def simulation(findings: Findings, column: int, is_last: bool) -> str:
     is_state, rows = column < track.state_count, np.arange(len(track))
     figure, (whole, near) = _panels(1.65 if is_state else 1.0, [1.7, 1], is_last)
     measured, joins = track.values[:, column], track.stretches[0][1:]
-    style = {"color": COLOURS["measured"], "drawstyle": "default" if is_state else "steps-post"}
+    # A measurement is broad, so that it still shows under a simulation that matches it.
+    style = {"color": COLOURS["measured"], "linewidth": 2.6} if is_state else {"color": _INK, "drawstyle": "steps-post"}
     _line(whole, findings, rows, measured, joins, **style)
     _line(near, findings, rows[close], measured[close], **style)
     whole.axvspan(*findings.elapsed[close][[0, -1]], color=COLOURS["restarted"], alpha=0.1, linewidth=0)
@@ -45,7 +46,7 @@ def simulation(findings: Findings, column: int, is_last: bool) -> str:
         whole.vlines(findings.elapsed[joins], 0, 1, _FAINT, transform=whole.get_xaxis_transform(), zorder=0)
     if is_state:
         free, restarted = findings.free_run[:, column], findings.restarted[:, column]
-        _line(whole, findings, rows, free, joins, color=COLOURS["free"], alpha=0.85)
+        _line(whole, findings, rows, free, joins, color=COLOURS["free"])
         anchors = findings.restarts[0]
         anchors = anchors[(anchors >= close.start) & (anchors < close.stop - 1)]
         shown = rows[close][1:]
@@ -75,7 +76,9 @@ def residuals(findings: Findings, state: int, is_last: bool) -> str:
         memory.axhspan(-chance, chance, color=_FAINT, linewidth=0)
     spread.set_yticks([])
     spread.spines["left"].set_visible(False)
-    spread.xaxis.set_major_locator(MaxNLocator(2, symmetric=True))
+    spread.xaxis.set_major_locator(MaxNLocator(2))
+    for axis in (course.yaxis, spread.xaxis):
+        axis.set_major_formatter(StrMethodFormatter("{x:.3g}"))
     memory.vlines(np.arange(1, LAGS + 1), 0, findings.autocorrelation(state), COLOURS["restarted"], linewidth=2.5)
     memory.set(ylim=(-1, 1), xlim=(0, LAGS + 1))
     return _svg(figure, [_clock_label(findings), "residual", "steps apart"] * is_last)
@@ -87,7 +90,7 @@ def front(sizes: Sequence[int], errors: Sequence[float], chosen: int | None) -> 
     if chosen is not None:
         axes.plot(sizes[chosen], errors[chosen], "o", color=COLOURS["free"], markersize=10, fillstyle="none", mew=1.5)
     for point, place in enumerate(zip(sizes, errors, strict=True), 1):
-        axes.annotate(str(point), place, (5, 6), textcoords="offset points", color="#59616e")
+        axes.annotate(str(point), place, (5, 6), textcoords="offset points", color=_INK)
     known = [error for error in errors if 0 < error < np.inf]
     if known and max(known) > 5 * min(known):
         axes.set_yscale("log")
@@ -105,7 +108,14 @@ def samples(findings: Findings, state: int, picked: Sequence[int], aside: Sequen
     figure, (axes,) = _panels(1.2 if has_log else 0.6, [1], is_last)
     measured = findings.track.states[:, state]
     if has_log:
-        _line(axes, findings, np.arange(len(measured)), measured, findings.track.stretches[0][1:], color="#8a929f")
+        _line(
+            axes,
+            findings,
+            np.arange(len(measured)),
+            measured,
+            findings.track.stretches[0][1:],
+            color=COLOURS["measured"],
+        )
     else:
         axes.set(yticks=[], ylim=(-1, 1))
         axes.spines["left"].set_visible(False)
@@ -159,7 +169,9 @@ def _panels(height: float, widths: list[float], has_labels: bool, width: float =
     height += 0.2 * has_labels
     figure = Figure((width, height))
     margins = {"left": _MARGIN * _WIDTH / width, "right": 0.985, "bottom": below / height, "top": 1 - 0.17 / height}
-    panels = figure.subplots(1, len(widths), squeeze=False, width_ratios=widths, gridspec_kw=margins | {"wspace": 0.16})
+    panels = figure.subplots(
+        1, len(widths), squeeze=False, width_ratios=widths, gridspec_kw=margins | {"wspace": 0.07 * len(widths)}
+    )
     for axes in panels[0]:
         axes.locator_params(axis="y", nbins=4 if height > 1.25 else 2)
         axes.locator_params(axis="x", nbins=6)
