@@ -1,0 +1,68 @@
+from dataclasses import replace
+
+import numpy as np
+import pytest
+
+from symplant import Model
+from symplant.dynamics.judging import Folds
+from symplant.dynamics.multistep import Course, Simulator
+from symplant.dynamics.regressors import Recording
+from symplant.dynamics.sketch import Sketch, Term
+from symplant.dynamics.splitting import lay_out
+from symplant.dynamics.track import Track
+from symplant.expr import parse
+
+MODELS = {
+    "history": ({"a": "a - 0.3*a[k-1] + 0.2*tanh(1.7*b - 0.4)*u", "b": "min(0.6*b + 0.5*a[k-2] + 0.1*u[k+1], 0.3)"}, False),
+    "continuous": ({"a": "b", "b": "-3*sin(1.1*a) - 0.4*b + 2*u"}, True),
+}
+
+
+def course_and_sketch(name, stride=1):
+    equations, continuous = MODELS[name]
+    sketch = Sketch.of(replace(Model.from_equations(equations, inputs="u", continuous=continuous).equations, stride=stride))
+    values = np.random.default_rng(0).uniform(-1, 1, (160, 4)) * [1, 1, 1, 0] + [0, 0, 0, 0.05]
+    recording = Recording(Track(values, np.arange(160) % 80 > 0, 2), ("a", "b"), ("u",), {}, continuous)
+    layout = lay_out(recording, sketch.equations.history_rows, [12], None, 0)
+    return Course(recording.track, layout, sketch.equations.order, stride), sketch
+
+
+@pytest.mark.parametrize(("name", "stride"), [("history", 1), ("history", 3), ("continuous", 1)])
+def test_sensitivities_equal_differences(name, stride):
+    course, sketch = course_and_sketch(name, stride)
+    simulator, values = Simulator(course, *sketch.parametrised()), sketch.values
+    steps = 1e-6 * np.eye(len(values))
+    differences = [(simulator.misses(values + step) - simulator.misses(values - step)).ravel() / 2e-6 for step in steps]
+    slopes = simulator.sensitivities(np.ones_like(simulator.misses(values)))
+    np.testing.assert_allclose(slopes, np.transpose(differences), atol=1e-6)
+
+
+@pytest.mark.parametrize(("name", "tolerance"), [("history", 1e-9), ("continuous", 0.01)])
+def test_a_spare_term_acts_like_one_with_a_weight_of_zero(name, tolerance):
+    course, sketch = course_and_sketch(name)
+    body = parse("a*b")
+    simulator = Simulator(course, *sketch.parametrised())
+    spare = simulator.sensitivities(np.ones_like(simulator.misses(sketch.values)), [(1, body)])[:, -1]
+    larger = sketch.with_terms([Term(1, 0.0, body), *sketch.terms])
+    simulator = Simulator(course, *larger.parametrised())
+    exact = simulator.sensitivities(np.ones_like(simulator.misses(larger.values)))[:, 0]
+    np.testing.assert_allclose(spare, exact, atol=tolerance * np.abs(exact).max())
+
+
+def test_folds_equal_refitting_without_each():
+    course, _ = course_and_sketch("history")
+    random = np.random.default_rng(1)
+    slopes, misses = random.normal(size=(course.measured.size, 4)), random.normal(size=course.measured.size)
+    folds = Folds(course, slopes, misses)
+    for part, step in zip(folds.parts, folds.left_out_steps(np.arange(4), np.zeros(4)), strict=True):
+        expected = np.linalg.lstsq(np.delete(slopes, part, axis=0), -np.delete(misses, part))[0]
+        np.testing.assert_allclose(step, expected, atol=1e-6)
+
+
+@pytest.mark.parametrize("name", MODELS)
+def test_a_sketch_keeps_its_equations(name):
+    course, sketch = course_and_sketch(name)
+    original = Model.from_equations(MODELS[name][0], inputs="u", continuous=MODELS[name][1]).equations
+    expected = Simulator(course, original, []).misses(np.zeros(0))
+    for form in (sketch, sketch.tidied(), sketch.with_values(sketch.values)):
+        np.testing.assert_allclose(Simulator(course, form.equations, []).misses(np.zeros(0)), expected, atol=1e-12)
