@@ -33,7 +33,7 @@ def log(tmp_path):
 
 @pytest.fixture
 def model(log, tmp_path):
-    assert run("fit", log, *FIT, "-o", tmp_path / "m.json").stdout.startswith("next(x) = x - 0.2*x + 0.5*u")
+    assert run("fit", log, *FIT, "-o", tmp_path / "m.json").stdout.startswith("next(x) = 0.8*x + 0.5*u")
     return tmp_path / "m.json"
 
 
@@ -62,8 +62,8 @@ def test_show_picks_and_refit_adapts(model, tmp_path):
 def test_a_settings_file_gives_defaults(log, tmp_path):
     settings = tmp_path / "fit.toml"
     settings.write_text('states = ["x"]\ninputs = "u"\ndt = 0.1\neffort = 0.25\norder = { x = 1 }\nterms = 1\n')
-    assert "0.2*x" not in run("fit", log, "--settings", settings).stdout.splitlines()[0]
-    assert "0.2*x" in run("fit", log, "--settings", settings, "--terms", 2).stdout.splitlines()[0]
+    assert "0.8*x" not in run("fit", log, "--settings", settings).stdout.splitlines()[0]
+    assert "0.8*x" in run("fit", log, "--settings", settings, "--terms", 2).stdout.splitlines()[0]
     settings.write_text("state = 'x'")
     assert "did you mean 'states'" in run("fit", log, "--settings", settings).stderr
 

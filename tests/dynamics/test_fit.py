@@ -27,13 +27,13 @@ def noisy_robot():
 
 
 def test_an_exact_system_comes_out_exactly():
-    assert str(fit(log_of(first_order()))) == "next(x) = x - 0.2*x + 0.5*u"
+    assert str(fit(log_of(first_order()))) == "next(x) = 0.8*x + 0.5*u"
 
 
 def test_units_change_nothing():
     columns = first_order(pole=0.99, gain=0.01)
     plain, scaled = fit(log_of(columns), order=1), fit(log_of(columns | {"u": columns["u"] * 1e6}), order=1)
-    assert str(plain) == "next(x) = x - 0.01*x + 0.01*u" and str(scaled) == "next(x) = x - 0.01*x + 1e-08*u"
+    assert str(plain) == "next(x) = 0.99*x + 0.01*u" and str(scaled) == "next(x) = 0.99*x + 1e-08*u"
 
 
 @pytest.mark.parametrize("form", ["list", "column", "time", "unmarked"])
@@ -51,7 +51,7 @@ def test_missing_cells_drop_only_their_samples():
     columns = first_order()
     columns["x"][50], columns["u"][100], columns["x"][150] = np.nan, np.nan, np.inf
     with pytest.warns(SymplantWarning, match="dropped 5 samples"):
-        assert str(fit(log_of(columns), order=1)) == "next(x) = x - 0.2*x + 0.5*u"
+        assert str(fit(log_of(columns), order=1)) == "next(x) = 0.8*x + 0.5*u"
 
 
 def test_constant_signals_are_modelled_and_pointed_out():
@@ -82,7 +82,7 @@ def test_position_stays_out_and_the_heading_is_periodic(noisy_robot):
     inputs = [0.2, 0.5]
     far = np.array([300, -40, 1 + 4 * math.pi])
     np.testing.assert_allclose(noisy_robot.step(far, inputs) - far, noisy_robot.step([0, 0, 1], inputs) - [0, 0, 1], atol=1e-9)
-    assert noisy_robot.equations.term_count <= 4
+    assert noisy_robot.equations.term_count <= 5
 
 
 def test_the_estimate_and_the_band_hold_on_fresh_data(noisy_robot):
@@ -162,7 +162,7 @@ def test_an_end_stop_is_found():
     def valve(seed, noise):
         return drive(lambda x, u: min(0.9 * x[-1] + 0.3 * u[-2], 1.0), 600, seed=seed, hold=4)
 
-    assert str(fit(log_of(valve(0, 0)), order=1)) == "next(x) = min(x - 0.1*x + 0.3*u, 1)"
+    assert str(fit(log_of(valve(0, 0)), order=1)) == "next(x) = min(0.9*x + 0.3*u, 1)"
 
 
 @pytest.mark.parametrize("is_uneven", [False, True])

@@ -152,7 +152,7 @@ class Identification:
                 base.of_state(state),
                 *(sketch.of_state(state) for sketch in starts if sketch.frame.stride == stride),
             ]
-            equations = list({frozenset(term.body for term in terms): terms for terms in equations[::-1]}.values())
+            equations = list({frozenset(term[2:] for term in terms): terms for terms in equations[::-1]}.values())
             trials = [_with_equation(base, state, terms) for terms in equations]
             judged = ranked(
                 spread(

@@ -13,7 +13,7 @@ from symplant.dynamics import prices
 from symplant.dynamics.multistep import Course, Layout, Simulator
 from symplant.dynamics.prices import KN
 from symplant.dynamics.refinement import refine
-from symplant.dynamics.sketch import Sketch, Term
+from symplant.dynamics.sketch import Sketch, Term, is_kinematic
 from symplant.dynamics.track import Track
 
 _INDEPENDENT_ERRORS = (10.0, 400.0)
@@ -105,7 +105,7 @@ class Judge:
 
     def price(self, sketch: Sketch, terms: Sequence[Term]) -> float:
         """Of one equation."""
-        if len(terms) == 1 and terms[0].is_fixed and terms[0].body.is_variable:
+        if is_kinematic(terms):
             return -prices.KINEMATIC_BONUS * float(self.independent[terms[0].state])
         return prices.of_equation(terms, self.slowness, self.angles)
 

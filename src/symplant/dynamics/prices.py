@@ -15,6 +15,8 @@ KN = {}
 PER_STRIDE = 3.0
 PER_LIMIT = 2.0
 KINEMATIC_BONUS = 0.25  # for each independent error: `x' = v` alone is worth 40% in mean square
+_FOR_HISTORY = 4.0
+_FOR_AN_OFFSET = 1.5  # which makes a machine drift at rest
 _PER_LAG = 0.15
 _PER_SLOWNESS, _MOST_FOR_A_LEVEL = (
     2.0,
@@ -28,8 +30,10 @@ def of_equation(terms: Sequence[Term], slowness: Mapping[str, float], angles: fr
     costs = [_cost(term.body, angles) for term in terms if not term.is_fixed]
     levels = {name for _, names, _ in costs for name in names if name in slowness}
     for_levels = sum(min(_PER_SLOWNESS * slowness[name], _MOST_FOR_A_LEVEL) for name in sorted(levels))
+    if len(levels) == 1 and all(term.body.is_variable or not _cost(term.body, angles)[1] & levels for term in terms):
+        for_levels = min(for_levels, _FOR_HISTORY)  # a plain decay must not cost more than its disguise as a lag
     lag = max((lag for _, _, lag in costs), default=0)
-    return sum(cost for cost, _, _ in costs) + for_levels + _PER_LAG * lag
+    return sum(cost for cost, _, _ in costs) + for_levels + _PER_LAG * lag + _FOR_HISTORY * (lag > 0)
 
 
 @functools.lru_cache(maxsize=8192)
@@ -62,5 +66,6 @@ def _cost(body: Expr, angles: frozenset[str]) -> tuple[float, frozenset[str], in
         )
 
     own = body.fold(price) + KN.get("term", 1.2) + KN.get("const", 0.5) * len(free_constants(body))
+    own += _FOR_AN_OFFSET * (body == ONE)
     own *= 1 if is_plain(body, angles) else KN.get("exotic", 1.6)
     return own, body.fold(levels), max((-leaf.shift for leaf in body.variables()), default=0)

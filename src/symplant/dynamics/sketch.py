@@ -15,6 +15,7 @@ from symplant.expr.tree import is_negative
 from symplant.search import Formula
 
 ONE = number(1)
+_SLOWEST_MERGED = 0.05
 
 
 class Term(NamedTuple):
@@ -42,6 +43,11 @@ def terms_of(formula: Formula, regressors: Regressors) -> list[Term]:
 def is_difference(node: Expr) -> bool:
     """Of one signal at two times."""
     return node.op == "sub" and node.args[0].is_variable and node.args[0].name == node.args[1].name
+
+
+def is_kinematic(terms: Sequence[Term]) -> bool:
+    """Whether the equation is `x' = v`, and known to be."""
+    return len(terms) == 1 and terms[0].is_fixed and terms[0].body.is_variable and terms[0].weight == 1
 
 
 def split_weight(term: Expr) -> tuple[float, Expr]:
@@ -140,7 +146,13 @@ class Sketch:
     @functools.cached_property
     def equations(self) -> Equations:
         ordered = sorted(self.terms, key=lambda term: (term.body == ONE, term.body.size > 1))
-        return self._summed([(term.state, _weighted(number(term.weight), term.body)) for term in ordered])
+        carried = [variable(name) for name in self.frame.states]
+        # `x - 0.2*x` reads better as `0.8*x`; `x - 0.0002*x` would lose its digits.
+        decays = [term for term in ordered if term.body == carried[term.state] and abs(term.weight) > _SLOWEST_MERGED]
+        for term in [] if self.frame.continuous else [term for term in decays if not term.is_fixed]:
+            carried[term.state] = _weighted(number(1 + term.weight), term.body)
+            ordered.remove(term)
+        return self._summed(carried, [(term.state, _weighted(number(term.weight), term.body)) for term in ordered])
 
     @functools.cached_property
     def free_terms(self) -> list[int]:
@@ -169,7 +181,8 @@ class Sketch:
         """The equations with a variable in place of each of `values`, and those variables."""
         parameters = [variable(f" parameter {index}") for index in range(len(self.values))]
         terms = zip(self.terms, self._rewritten(parameters), strict=True)
-        return self._summed([(term.state, _weighted(weight, body)) for term, (weight, body) in terms]), parameters
+        carried = [variable(name) for name in self.frame.states]
+        return self._summed(carried, [(term.state, _weighted(weight, body)) for term, (weight, body) in terms]), parameters
 
     def _rewritten(self, values: Sequence[Expr]) -> list[tuple[Expr, Expr]]:
         weights = dict(zip(self.free_terms, values, strict=False))
@@ -179,8 +192,8 @@ class Sketch:
             for place, term in enumerate(self.terms)
         ]
 
-    def _summed(self, terms: list[tuple[int, Expr]]) -> Equations:
-        sides = [[] if self.frame.continuous else [variable(name)] for name in self.frame.states]
+    def _summed(self, carried: list[Expr], terms: list[tuple[int, Expr]]) -> Equations:
+        sides = [[] if self.frame.continuous else [own] for own in carried]
         for state, term in terms:
             sides[state].append(term)
         limits = [[limit[1:] for limit in self.limits if limit.state == state] for state in range(len(sides))]

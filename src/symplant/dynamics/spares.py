@@ -9,7 +9,7 @@ import numpy as np
 from symplant.base.arrays import Floats
 from symplant.dynamics.exploration import Finding
 from symplant.dynamics.regressors import Recording, Regressors, order_of
-from symplant.dynamics.sketch import ONE, Sketch, Term, is_difference, split_weight
+from symplant.dynamics.sketch import ONE, Sketch, Term, is_difference, is_kinematic, split_weight
 from symplant.expr import Expr, call, number, simplify
 from symplant.search import Grammar
 
@@ -50,6 +50,8 @@ class Spares:
 
         drawn = []
         for state, (factors, screens) in enumerate(zip(self._factors, self._screens, strict=True)):
+            if is_kinematic(sketch.of_state(state)):
+                continue
             present = [term.body for term in sketch.of_state(state)]
             bodies = [ONE, *sample(factors, quota // 3), *sample(screens[0].bodies, quota // 6)]
             for screen in screens:

@@ -29,7 +29,7 @@ def predictable_steps(equations: Equations, course: Course) -> float:
     steps = np.full(len(ends), np.inf)
     np.minimum.at(steps, window[is_lost], (course.rows - course.starts)[is_lost] + 1)
     lengths = windows.stops - windows.starts
-    return float(np.quantile(steps[lengths >= np.median(lengths)], 0.5, method="higher"))
+    return float(np.quantile(steps[2 * lengths > lengths.max()], 0.5, method="higher"))
 
 
 def stays_bounded(equations: Equations, track: Track) -> bool:

@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from symplant.base.arrays import Floats
+from symplant.base.arrays import Floats, Ints
 from symplant.dynamics.regressors import Recording, Taps
 from symplant.expr import Expr, variable
 
@@ -145,20 +145,27 @@ def _forward_selection(known: Floats, columns: Floats, target: Floats) -> list[i
     return chosen
 
 
-def _feeds_through(recording: Recording, name: str, rows: np.ndarray, known: Floats, target: Floats) -> bool:
+def _feeds_through(recording: Recording, name: str, rows: Ints, known: Floats, target: Floats) -> bool:
     """Whether the input of the predicted row acts on that row.
 
-    Under feedback that input also tells the state, since the controller has just reacted to it; but then it
-    pulls against the input's true effect, which is the one a row earlier.
+    Under feedback that input also tells the state, since the controller has just reacted to it. But then it
+    pulls against the input's true effect, which is the one a row earlier, and it follows from the states.
     """
     now, following = recording.read([variable(name), variable(name, 1)], rows)
-    columns = np.vstack([known, now, following])
-    columns /= np.maximum(np.abs(columns).max(axis=1, keepdims=True), 1e-300)
-    errors, weights = [], np.zeros(0)
-    for used in (columns[:-1], columns):
-        weights = np.linalg.lstsq(used.T, target, rcond=1e-10)[0]
-        errors.append(np.sum((target - weights @ used) ** 2))
-    # The earlier input may stand in `known` too, and the two copies then share its weight.
-    earlier = weights[:-1] @ np.array([np.allclose(column, columns[-2]) for column in columns[:-1]])
-    agrees = weights[-1] * (earlier + weights[-1]) > 0
-    return bool(agrees and errors[1] < (1 - _FEEDTHROUGH) * errors[0] and errors[0] > 1e-20 * (target @ target))
+    others = np.array([column for column in known if not np.array_equal(column, now)])
+    without, earlier_effect = _least_squares([*others, now], target)
+    with_it, own_effect = _least_squares([*others, now, following], target)
+    if not (with_it < (1 - _FEEDTHROUGH) * without and without > 1e-20 * (target @ target)):
+        return False
+    lags = min(_LONGEST_STATE_LAG, int(np.min(rows - recording.complete.extent(rows)[0])))
+    past = [np.ones(len(rows)), *recording.read([variable(name, -lag) for lag in range(lags + 1)], rows)]
+    states = recording.read([variable(state) for state in recording.states], rows)
+    is_fed_back = _least_squares([*past, *states], following)[0] < 0.98 * _least_squares(past, following)[0]
+    return bool(earlier_effect * own_effect > 0 or not is_fed_back)
+
+
+def _least_squares(columns: list[Floats], target: Floats) -> tuple[float, float]:
+    """The squared error, and the sign of the last column's weight."""
+    scaled = np.array(columns) / np.maximum(np.abs(columns).max(axis=1, keepdims=True), 1e-300)
+    weights = np.linalg.lstsq(scaled.T, target, rcond=1e-10)[0]
+    return float(np.sum((target - weights @ scaled) ** 2)), float(np.sign(weights[-1]))
