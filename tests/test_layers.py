@@ -18,7 +18,9 @@ def test_every_folder_has_its_place():
 @pytest.mark.parametrize("layer", LAYERS)
 def test_imports_go_upwards(layer):
     for path in (ROOT / layer).rglob("*.py"):
-        imported = set(re.findall(r"^\s*(?:from|import) symplant\.(\w+)", path.read_text(encoding="utf-8"), re.MULTILINE))
+        imported = set(
+            re.findall(r"^\s*(?:from|import) symplant\.(\w+)", path.read_text(encoding="utf-8"), re.MULTILINE)
+        )
         assert imported <= set(LAYERS[: LAYERS.index(layer) + 1]), path
 
 

@@ -104,7 +104,9 @@ def test_ctrl_c_keeps_the_best_model_so_far(model, tmp_path):
     log = plants.write_csv(tmp_path / "noisy.csv", plants.first_order(noise=0.01))
     log.write_text(log.read_text() + ",\n0.1,\n0.1,0.1\n")
     arguments = ["fit", log, *ROLES, "--seconds", 100_000, "-o", tmp_path / "stopped.json"]
-    with process(*arguments, stderr=subprocess.PIPE, preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL)) as fit:
+    with process(
+        *arguments, stderr=subprocess.PIPE, preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL)
+    ) as fit:
         assert "empty cell" in fit.stderr.readline()  # said once the fit has begun
         time.sleep(5)
         fit.send_signal(signal.SIGINT)

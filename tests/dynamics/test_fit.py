@@ -81,7 +81,9 @@ def test_any_way_of_logging_a_heading_gives_the_same_dynamics(form):
 def test_position_stays_out_and_the_heading_is_periodic(noisy_robot):
     inputs = [0.2, 0.5]
     far = np.array([300, -40, 1 + 4 * math.pi])
-    np.testing.assert_allclose(noisy_robot.step(far, inputs) - far, noisy_robot.step([0, 0, 1], inputs) - [0, 0, 1], atol=1e-9)
+    np.testing.assert_allclose(
+        noisy_robot.step(far, inputs) - far, noisy_robot.step([0, 0, 1], inputs) - [0, 0, 1], atol=1e-9
+    )
     assert noisy_robot.equations.term_count <= 5
 
 
@@ -151,7 +153,9 @@ def test_sensor_noise_does_not_bias_the_simulation():
 
 def test_an_oversampled_log_is_simulated_row_for_row():
     def spring(seed, noise):
-        return drive(lambda x, u: 1.99 * x[-1] - 0.9904 * x[-2] + 4e-4 * u[-2], 8000, noise=noise, seed=seed, hold=150, history=2)
+        return drive(
+            lambda x, u: 1.99 * x[-1] - 0.9904 * x[-2] + 4e-4 * u[-2], 8000, noise=noise, seed=seed, hold=150, history=2
+        )
 
     model, fresh = fit(log_of(spring(0, 0.02))), spring(1, 0.0)
     assert model.equations.stride > 1

@@ -13,14 +13,19 @@ from symplant.dynamics.track import Track
 from symplant.expr import parse
 
 MODELS = {
-    "history": ({"a": "a - 0.3*a[k-1] + 0.2*tanh(1.7*b - 0.4)*u", "b": "min(0.6*b + 0.5*a[k-2] + 0.1*u[k+1], 0.3)"}, False),
+    "history": (
+        {"a": "a - 0.3*a[k-1] + 0.2*tanh(1.7*b - 0.4)*u", "b": "min(0.6*b + 0.5*a[k-2] + 0.1*u[k+1], 0.3)"},
+        False,
+    ),
     "continuous": ({"a": "b", "b": "-3*sin(1.1*a) - 0.4*b + 2*u"}, True),
 }
 
 
 def course_and_sketch(name, stride=1):
     equations, continuous = MODELS[name]
-    sketch = Sketch.of(replace(Model.from_equations(equations, inputs="u", continuous=continuous).equations, stride=stride))
+    sketch = Sketch.of(
+        replace(Model.from_equations(equations, inputs="u", continuous=continuous).equations, stride=stride)
+    )
     values = np.random.default_rng(0).uniform(-1, 1, (160, 4)) * [1, 1, 1, 0] + [0, 0, 0, 0.05]
     recording = Recording(Track(values, np.arange(160) % 80 > 0, 2), ("a", "b"), ("u",), {}, continuous)
     layout = lay_out(recording, sketch.equations.history_rows, [12], None, 0)

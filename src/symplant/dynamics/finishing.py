@@ -10,7 +10,6 @@ from symplant.dynamics.identification import Identification
 from symplant.dynamics.judging import Verdict, ranked
 from symplant.dynamics.model import Alternative
 from symplant.dynamics.multistep import Course, Layout, Simulator
-from symplant.dynamics.prices import KN
 from symplant.dynamics.refinement import refine, refine_in_chunks
 from symplant.dynamics.sketch import Sketch
 from symplant.dynamics.splitting import covering_layout, lay_out
@@ -44,18 +43,18 @@ def finished(identification: Identification) -> Equations:
 def _with_long_windows(identification: Identification, sketch: Sketch) -> Sketch:
     """A drift too slow to show in a window still ruins a free run. Free runs are too few to choose terms by, so
     they only join in here, for the constants."""
-    if identification.is_unstable:
+    if identification.is_unstable or max(identification.judge.slowness.values(), default=0.0) < 1:
         return sketch
     judge, equations = identification.judge, sketch.equations
     rows = int(judge.layout.lengths.sum())
     long = lay_out(identification.recording, equations.history_rows, [min(rows, len(judge.track))], None, 0)
-    long = long.take(np.flatnonzero(np.cumsum(long.lengths) <= max(rows * KN.get("long", 0.5), long.lengths[0])))
+    long = long.take(np.flatnonzero(np.cumsum(long.lengths) <= max(rows / 2, long.lengths[0])))
     layout = Layout(*(np.concatenate(pair) for pair in zip(astuple(judge.layout), astuple(long), strict=True)))
     course = Course(judge.track, layout, judge.orders[equations.stride], equations.stride)
     course.importance = judge.course(equations.stride).importance
     values = refine(Simulator(course, *sketch.parametrised()), sketch.values, 25)
     candidate = sketch if values is None else sketch.with_values(values)
-    return candidate if KN.get("long", 0.5) and identification.is_safe(candidate) else sketch
+    return candidate if identification.is_safe(candidate) else sketch
 
 
 def _with_short_constants(equations: Equations, state: int, identification: Identification) -> Equations:

@@ -12,13 +12,13 @@ import numpy as np
 from symplant.base.workers import interrupted, spread
 from symplant.dynamics.exploration import Finding, explore
 from symplant.dynamics.growth import grow, shrink
-from symplant.dynamics.judging import KN, Judge, Verdict, ranked
-from symplant.dynamics.prices import KN, is_plain
+from symplant.dynamics.judging import Judge, Verdict, ranked
+from symplant.dynamics.prices import is_plain
 from symplant.dynamics.regressors import Recording, order_of
 from symplant.dynamics.settings import Settings
 from symplant.dynamics.sketch import Sketch, Term
 from symplant.dynamics.spares import Spares
-from symplant.dynamics.splitting import lay_out, usual_horizon
+from symplant.dynamics.splitting import fitting_horizon, lay_out
 from symplant.dynamics.stability import bears_other_inputs, predictable_steps, stays_bounded
 from symplant.dynamics.structure import Plan
 from symplant.expr import variable
@@ -28,6 +28,7 @@ _FIRST_EVALUATIONS, _FINAL_EVALUATIONS = 5, 30
 _FINALISTS = 4
 _ROUNDS = 9
 _FRAGILITY = 25.0  # nats that are worth giving up for a model that does not blow up just outside the log
+_SHORT_WINDOWS = 4  # times shorter than the horizon; they tell more of what noise drives
 _SLOW = 1.5
 _SEARCH_SHARE = 0.55  # of a limit in seconds
 
@@ -42,7 +43,7 @@ class Identification:
         for plan in plans:
             stride = plan.recording.stride
             self._orders[stride] = max(self._orders.get(stride, 1), *map(order_of, plan.taps))
-        self.horizon = int(KN.get("h", 1) * usual_horizon(recording.track, max(self._orders)))
+        self.horizon = fitting_horizon(recording, max(self._orders))
         self.is_unstable = False
         self._spares: dict[int, Spares] = {}
         self._slowness = recording.slowness(self.horizon)
@@ -84,10 +85,7 @@ class Identification:
         rows = max(_COURSE_CELLS // len(recording.states), 3_000) * sorted(self._orders)[(len(self._orders) - 1) // 2]
         rows = int(rows * math.sqrt(max(self.settings.effort, 1)))
         longest = max(self._orders)
-        horizons = [
-            max(1, self.horizon // int(part) // longest) * longest
-            for part in ([1, 4], [1, 4, 16], [1, 8, 8], [2, 8], [1, 3, 9, 27])[int(KN.get("set", 0))]
-        ]
+        horizons = [self.horizon, max(1, self.horizon // _SHORT_WINDOWS // longest) * longest]
         return Judge(
             recording.track,
             lay_out(recording, lead, horizons, rows, self.settings.seed),

@@ -11,12 +11,12 @@ import numpy as np
 from symplant.base.arrays import Floats
 from symplant.dynamics import prices
 from symplant.dynamics.multistep import Course, Layout, Simulator
-from symplant.dynamics.prices import KN
 from symplant.dynamics.refinement import refine
 from symplant.dynamics.sketch import Sketch, Term, is_kinematic
 from symplant.dynamics.track import Track
 
 _INDEPENDENT_ERRORS = (10.0, 400.0)
+_CAUTION = 0.9  # residuals that a model was fitted to look more independent than fresh ones
 RIDGE = 1e-7
 
 
@@ -94,7 +94,7 @@ class Judge:
     def calibrate(self) -> list[Verdict]:
         """Weigh errors against size by how much evidence the best residuals hold, and score all verdicts again."""
         counts = [verdict.independent for verdict in ranked(self.verdicts)[: (len(self.verdicts) + 1) // 2]]
-        self.independent = np.clip(KN.get("n", 0.7) * np.median(counts, axis=0), *_INDEPENDENT_ERRORS)
+        self.independent = np.clip(_CAUTION * np.median(counts, axis=0), *_INDEPENDENT_ERRORS)
         for course in self._courses.values():
             course.importance = self.independent / self.independent.mean()
         self.verdicts = [

@@ -11,13 +11,15 @@ from collections.abc import Mapping, Sequence
 from symplant.dynamics.sketch import ONE, Term, free_constants, is_difference
 from symplant.expr import Expr
 
-KN = {}
 PER_STRIDE = 3.0
 PER_LIMIT = 2.0
 KINEMATIC_BONUS = 0.25  # for each independent error: `x' = v` alone is worth 40% in mean square
+_PER_TERM, _PER_NODE, _PER_CONSTANT, _PER_UNRULY_NODE = 1.2, 0.45, 0.5, 1.0
+_PER_LOG_LAG = 0.4  # for each signal in a term
+_NOT_PLAIN = 2.5  # times the price: the plain terms number hundreds, and the search has seen millions of others
 _FOR_HISTORY = 4.0
 _FOR_AN_OFFSET = 1.5  # which makes a machine drift at rest
-_PER_LAG = 0.15
+_PER_LAG = 0.15  # of the oldest sample in an equation
 _PER_SLOWNESS, _MOST_FOR_A_LEVEL = (
     2.0,
     12.0,
@@ -60,12 +62,10 @@ def _cost(body: Expr, angles: frozenset[str]) -> tuple[float, frozenset[str], in
 
     def price(node: Expr, below: list[float]) -> float:
         if _is_signal(node, angles):
-            return KN.get("node", 0.45) + KN.get("lag", 0.4) * math.log(1 + max(-node.variables()[0].shift, 0))
-        return (
-            KN.get("node", 0.45) + KN.get("unruly", 1.0) * (node.op in _UNRULY) + _POWERS.get(node.op, 1) * sum(below)
-        )
+            return _PER_NODE + _PER_LOG_LAG * math.log(1 + max(-node.variables()[0].shift, 0))
+        return _PER_NODE + _PER_UNRULY_NODE * (node.op in _UNRULY) + _POWERS.get(node.op, 1) * sum(below)
 
-    own = body.fold(price) + KN.get("term", 1.2) + KN.get("const", 0.5) * len(free_constants(body))
+    own = body.fold(price) + _PER_TERM + _PER_CONSTANT * len(free_constants(body))
     own += _FOR_AN_OFFSET * (body == ONE)
-    own *= 1 if is_plain(body, angles) else KN.get("exotic", 1.6)
+    own *= 1 if is_plain(body, angles) else _NOT_PLAIN
     return own, body.fold(levels), max((-leaf.shift for leaf in body.variables()), default=0)

@@ -182,7 +182,9 @@ class Sketch:
         parameters = [variable(f" parameter {index}") for index in range(len(self.values))]
         terms = zip(self.terms, self._rewritten(parameters), strict=True)
         carried = [variable(name) for name in self.frame.states]
-        return self._summed(carried, [(term.state, _weighted(weight, body)) for term, (weight, body) in terms]), parameters
+        return self._summed(
+            carried, [(term.state, _weighted(weight, body)) for term, (weight, body) in terms]
+        ), parameters
 
     def _rewritten(self, values: Sequence[Expr]) -> list[tuple[Expr, Expr]]:
         weights = dict(zip(self.free_terms, values, strict=False))

@@ -1,6 +1,8 @@
 """Dividing a track: rows that choose nothing, a horizon, and the windows that candidates are compared on."""
 
+import math
 from collections.abc import Sequence
+from statistics import median
 
 import numpy as np
 
@@ -13,6 +15,8 @@ from symplant.dynamics.track import Track, tile
 _WINDOWS_IN_A_LOG = 16
 _LONGEST_HORIZON = 200  # steps of the longest stride
 _LEAST_HORIZON = 4
+_ENOUGH_STEPS = 30
+_TIME_SCALES = 3
 _FOLDS = 8
 _MAX_OVERLAP = 2
 _LEAST_WINDOWS = 12
@@ -27,6 +31,17 @@ def usual_horizon(track: Track, stride: int) -> int:
     lengths = lasts - firsts
     longest = min(lengths.sum() // _WINDOWS_IN_A_LOG, _LONGEST_HORIZON * stride, np.sum(lengths**2) // lengths.sum())
     return int(max(1, min(max(longest, _LEAST_HORIZON * stride), lengths.max()) // stride) * stride)
+
+
+def fitting_horizon(recording: Recording, stride: int) -> int:
+    """The usual horizon, but no more than a few times what the typical state takes to move through its range.
+
+    Longer windows tell nothing new about such a state, and are fewer.
+    """
+    usual, horizon = usual_horizon(recording.track, stride), _ENOUGH_STEPS * stride
+    while horizon < usual and median(recording.slowness(horizon // _TIME_SCALES).values() or [1.0]) >= 1:
+        horizon += stride * math.ceil(horizon / stride / 4)
+    return min(usual, horizon)
 
 
 def reserved_rows(track: Track, seed: int) -> Bools:
