@@ -10,6 +10,7 @@ if TYPE_CHECKING:
     from symplant.control.policy import Policy as Policy
     from symplant.dynamics.fitting import fit as fit
     from symplant.dynamics.model import Model as Model
+    from symplant.dynamics.streaming.learner import Learner as Learner
     from symplant.estimator.regressor import SymbolicRegressor as SymbolicRegressor
     from symplant.export.code import export_code as export_code
     from symplant.export.objects import to_casadi as to_casadi
@@ -18,16 +19,19 @@ if TYPE_CHECKING:
     from symplant.logs import Log as Log
     from symplant.logs import read as read
     from symplant.report.page import write_report as write_report
+    from symplant.workflows.comparison import compare as compare
     from symplant.workflows.loading import load as load
 
 # The public names and their modules. Each is imported on first use, so that `symplant --help` loads no Numba.
 _HOMES = {
+    "Learner": "dynamics.streaming.learner",
     "Log": "logs",
     "Model": "dynamics.model",
     "Policy": "control.policy",
     "SymbolicRegressor": "estimator.regressor",
     "SymplantError": "base.errors",
     "SymplantWarning": "base.errors",
+    "compare": "workflows.comparison",
     "design_controller": "control.design",
     "export_code": "export.code",
     "fit": "dynamics.fitting",

@@ -40,6 +40,14 @@ def check_writable(path: PathLike) -> None:
             pass
 
 
+def make_folder(path: PathLike) -> Path:
+    try:
+        Path(path).mkdir(parents=True, exist_ok=True)
+    except OSError as error:
+        raise SymplantError(f"cannot make the folder {path}: {error.strerror}") from None
+    return Path(path)
+
+
 def check_not_an_input(output: PathLike, inputs: Iterable[PathLike]) -> None:
     for path in inputs:
         if Path(output).is_file() and Path(path).is_file() and Path(output).samefile(path):

@@ -4,8 +4,10 @@ import functools
 import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from contextvars import ContextVar
 
 _QUIET_SECONDS = 1.5
+_is_hidden = ContextVar("progress is hidden", default=False)
 
 
 @functools.cache
@@ -14,9 +16,19 @@ def note_once(message: str) -> None:
 
 
 @contextmanager
+def hidden() -> Iterator[None]:
+    """For work in the background, which nobody is waiting for."""
+    token = _is_hidden.set(True)
+    try:
+        yield
+    finally:
+        _is_hidden.reset(token)
+
+
+@contextmanager
 def bar(label: str | None, total: int) -> Iterator[Callable[[], object]]:
     """Yield a function to call after each of `total` steps. Short or unlabelled work shows nothing."""
-    if label is None:
+    if label is None or _is_hidden.get():
         yield lambda: None
         return
     from tqdm import tqdm

@@ -1,17 +1,22 @@
-"""Spreading independent jobs over cores, and stopping them on Ctrl-C without losing their results."""
+"""Spreading independent jobs over cores or machines, and stopping them on Ctrl-C without losing their results."""
 
 import signal
 import threading
+import warnings
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing, contextmanager
+from functools import partial
+from itertools import takewhile
 from typing import TypeVar
 
 from symplant.base import progress
-from symplant.base.errors import warn
+from symplant.base.errors import SymplantError, warn
 
 Job = TypeVar("Job")
 Result = TypeVar("Result")
 
+_CONNECTION_SECONDS = 10
 _interrupt = threading.Event()
 
 
@@ -43,25 +48,76 @@ def interruptible() -> Iterator[None]:
 
 
 def worker_count(jobs: int | None) -> int:
-    """How many workers `jobs` asks for; None is all cores."""
+    """How many threads `jobs` asks for; None and -1 are all cores."""
+    if jobs is not None and jobs > 0:
+        return jobs
     import joblib
 
-    return int(joblib.effective_n_jobs(-1 if jobs is None else jobs))
+    return max(1, int(joblib.cpu_count()) + 1 + (jobs or -1))
 
 
 def spread(
     function: Callable[[Job], Result], items: Sequence[Job], jobs: int | None, label: str | None = None
 ) -> list[Result]:
-    """`[function(item) for item in items]`, on threads or on the joblib backend that the caller has set."""
-    if jobs == 1 or len(items) <= 1:
-        outcomes: Iterator[Result] = map(function, items)
-    else:
-        import joblib
+    """`[function(item) for item in items]`, on threads of this process."""
+    if len(items) <= 1 or worker_count(jobs) == 1:
+        return _gathered(map(function, items), len(items), label)
+    pool = ThreadPoolExecutor(worker_count(jobs))
+    try:
+        return _gathered(pool.map(function, items), len(items), label)
+    finally:
+        pool.shutdown(wait=False, cancel_futures=True)
 
-        parallel = joblib.Parallel(n_jobs=-1 if jobs is None else jobs, prefer="threads", return_as="generator")
-        outcomes = parallel(joblib.delayed(function)(item) for item in items)
+
+def distribute(
+    function: Callable[[Job], Result], items: Sequence[Job], jobs: int | None, label: str | None = None
+) -> list[Result]:
+    """Like `spread`, but on the joblib backend that the caller has set, if any.
+
+    The function and each item may then travel to another machine, so they are to be small and free of side effects.
+    """
+    import joblib
+
+    if getattr(joblib.parallel.get_active_backend(prefer="threads")[0], "uses_threads", False):
+        return spread(function, items, jobs, label)
+    # As bare arguments, large items would be stored on one Dask worker, and be lost with it.
+    calls = (joblib.delayed(partial(function, item))() for item in items)
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", ".*tasks .*(cancelled|not used)")
+        with closing(joblib.Parallel(n_jobs=-1, batch_size=1, return_as="generator")(calls)) as outcomes:
+            results = _gathered(takewhile(lambda _: not interrupted(), outcomes), len(items), label)
+    # Other machines do not see Ctrl-C. Here, the jobs that are left return at once with what they have.
+    return results + spread(function, items[len(results) :], jobs)
+
+
+@contextmanager
+def on_cluster(address: str | None) -> Iterator[None]:
+    """Within the block, `distribute` uses the Dask cluster whose scheduler is at this address."""
+    if address is None:
+        yield
+        return
+    import joblib
+
+    try:
+        from distributed import Client
+    except ImportError:
+        raise SymplantError("a cluster needs Dask; install it with: pip install 'symplant[cluster]'") from None
+    try:
+        client = Client(address, timeout=_CONNECTION_SECONDS)
+    except (OSError, ValueError) as error:
+        raise SymplantError(f"cannot reach a Dask scheduler at {address!r}: {error}") from None
+    with client:
+        try:
+            client.wait_for_workers(1, timeout=_CONNECTION_SECONDS)
+        except TimeoutError:
+            raise SymplantError(f"the cluster has no workers; start one with: dask worker {address}") from None
+        with joblib.parallel_config(backend="dask"):
+            yield
+
+
+def _gathered(outcomes: Iterator[Result], count: int, label: str | None) -> list[Result]:
     results = []
-    with progress.bar(label, len(items)) as advance:
+    with progress.bar(label, count) as advance:
         for outcome in outcomes:
             results.append(outcome)
             advance()

@@ -5,7 +5,15 @@ from typing import Any
 import click
 
 from symplant.base.files import check_not_an_input, check_writable
-from symplant.cli.options import form_options, loop_options, role_options, search_options, take_roles
+from symplant.cli.options import (
+    cluster_option,
+    form_options,
+    loop_options,
+    role_options,
+    search_options,
+    selection_options,
+    take_roles,
+)
 from symplant.cli.using import model_argument
 
 _logs = click.argument("logs", metavar="LOG...", nargs=-1, required=True)
@@ -15,11 +23,11 @@ _logs = click.argument("logs", metavar="LOG...", nargs=-1, required=True)
 @_logs
 @role_options
 @form_options
-@click.option("--select", metavar="METHOD", help="auto, all, permit, variance, coverage, sequential, random or gain.")
-@click.option("--samples", type=int, metavar="N", help="Learn each equation from this many samples.")
+@selection_options
 @search_options
 @click.option("--seconds", type=float, metavar="S", help="Search for this long instead of a set effort.")
 @loop_options
+@cluster_option
 @click.option("-o", "--output", metavar="FILE", help="Where to save the model.")
 def fit(logs: tuple[str, ...], output: str | None, **options: Any) -> None:
     """Learn equations from logs."""

@@ -9,12 +9,14 @@ import click
 
 from symplant.base.errors import SymplantError, SymplantWarning
 from symplant.cli.check import check
+from symplant.cli.compare import compare
 from symplant.cli.control import control
 from symplant.cli.demo import demo
 from symplant.cli.fit import fit, refit
 from symplant.cli.inspect import inspect
 from symplant.cli.outputs import export, report
 from symplant.cli.using import evaluate, show, simulate
+from symplant.cli.watch import watch
 
 
 class _Commands(click.Group):
@@ -45,6 +47,8 @@ for command in (
     refit,
     show,
     evaluate,
+    compare,
+    watch,
     check,
     simulate,
     export,

@@ -88,6 +88,13 @@ prior_options = _together(
     click.option("--prior", metavar="STATEMENT", multiple=True, help="What the model has to obey. Repeatable."),
     click.option("--priors", type=click.Path(path_type=Path), metavar="FILE", help="Such statements, one a line."),
 )
+selection_options = _together(
+    click.option(
+        "--select", metavar="METHOD", help="auto, all, permit, variance, coverage, sequential, random or gain."
+    ),
+    click.option("--samples", type=int, metavar="N", help="Learn each equation from this many samples."),
+)
+cluster_option = click.option("--cluster", metavar="ADDRESS", help="A Dask scheduler whose workers make the runs.")
 loop_options = _together(
     click.option("--n0", type=int, metavar="N", help="Samples to start from."),
     click.option("--ns", type=int, metavar="N", help="Samples taken in each iteration."),

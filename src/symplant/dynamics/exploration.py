@@ -8,12 +8,13 @@ from typing import NamedTuple
 import numpy as np
 
 from symplant.base.arrays import Floats, Ints
-from symplant.base.workers import spread, worker_count
+from symplant.base.workers import distribute, spread, worker_count
 from symplant.dynamics.regressors import Recording, Regressors, order_of
 from symplant.dynamics.settings import Settings
 from symplant.dynamics.sketch import Limit, Term, terms_of
 from symplant.dynamics.structure import Plan
-from symplant.search import Budget, Grammar, search
+from symplant.search import Budget, Front, Grammar
+from symplant.selection import Trial
 
 _SEARCH_POINTS = 1_500
 _WORK_PER_POINT = 8e-5
@@ -59,15 +60,17 @@ def explore(plans: Sequence[Plan], settings: Settings, seconds: float | None, sl
     share = seconds and seconds * min(worker_count(settings.jobs), len(jobs)) / len(jobs)
     limits = end_stops(plans[0].recording)
 
-    def work(job: tuple[int, int, int]) -> tuple[list[Term], list[Term]]:
+    def posed(job: tuple[int, int, int]) -> tuple[Regressors, Trial | None]:
         plan, run, state = job
         kind = _KINDS[run % len(_KINDS)]
         hidden = frozenset(() if kind.sees_slow_levels else slow)
         regressors = Regressors(plans[plan].recording, states[state], plans[plan].taps[state], hidden)
         own_limits = [limit for limit in limits if limit.state == state]
-        return _search(regressors, kind, own_limits, settings, share, (settings.seed, *job))
+        return regressors, _trial(regressors, kind, own_limits, settings, share, (settings.seed, *job))
 
-    found = iter(spread(work, jobs, settings.jobs, "searching"))
+    pairs = spread(posed, jobs, settings.jobs)
+    fronts = iter(distribute(Trial.run, [trial for _, trial in pairs if trial], settings.jobs, "searching"))
+    found = (_offers(regressors, trial, next(fronts)) if trial else ([], []) for regressors, trial in pairs)
     findings = []
     for plan, run in runs:
         best, thrifty = (list(chain(*terms)) for terms in zip(*(next(found) for _ in states), strict=True))
@@ -75,14 +78,14 @@ def explore(plans: Sequence[Plan], settings: Settings, seconds: float | None, sl
     return findings
 
 
-def _search(
+def _trial(
     regressors: Regressors,
     kind: Kind,
     limits: list[Limit],
     settings: Settings,
     seconds: float | None,
     seed: tuple[int, ...],
-) -> tuple[list[Term], list[Term]]:
+) -> Trial | None:
     recording, order, span = regressors.recording, order_of(regressors.taps), kind.span
     while len(starts := recording.rows(order, span)) < _LEAST_SUMS * span * recording.stride / 2 and span > 1:
         span //= 2
@@ -91,7 +94,7 @@ def _search(
         later = recording.track.states[starts[:, None] + recording.stride * np.arange(1, span + 1), limit.state]
         starts = starts[(later != limit.level).all(axis=1)]
     if len(starts) == 0 or not regressors.features:
-        return [], []
+        return None
     starts = starts[:: max(1, span * recording.stride // 2)]
     if settings.select != "all":
         starts = informative(recording, starts, _SEARCH_POINTS // span, np.random.default_rng(seed))
@@ -103,8 +106,11 @@ def _search(
     problem = regressors.problem(starts, span, grammar)
     work = math.sqrt(settings.effort) * max(_LEAST_WORK, _WORK_PER_POINT * problem.points.shape[1])
     budget = Budget(math.inf, seconds) if seconds else Budget(work * (_PLAIN_WORK if kind.is_plain else 1))
-    front, _ = search(problem, None, budget, seed, settings.method)
-    thrift = max(_THRIFT, problem.samples / 50)
+    return Trial(problem, budget, seed, settings.method)
+
+
+def _offers(regressors: Regressors, trial: Trial, front: Front) -> tuple[list[Term], list[Term]]:
+    thrift = max(_THRIFT, trial.problem.samples / 50)
     thrifty = min(front, key=lambda formula: formula.score + (thrift - 1) * formula.charge)
     return terms_of(front.best, regressors), terms_of(thrifty, regressors)
 

@@ -11,6 +11,7 @@ from symplant.dynamics.judging import Verdict, ranked
 from symplant.dynamics.model import Alternative
 from symplant.dynamics.multistep import Course, Layout, Simulator
 from symplant.dynamics.refinement import refine, refine_in_chunks
+from symplant.dynamics.regressors import Recording
 from symplant.dynamics.sketch import Sketch
 from symplant.dynamics.splitting import covering_layout, lay_out
 from symplant.dynamics.uncertainty import COVERAGE, Uncertainty
@@ -22,7 +23,8 @@ _MEMBERS = 4
 _EXACT = 1.0  # an error below this many times the negligible one is the rounding of the log
 
 
-def finished(identification: Identification) -> Equations:
+def finished(identification: Identification, whole: Recording) -> Equations:
+    """`whole` has all rows, of which the identification may have seen an excerpt."""
     judge, verdict = identification.judge, identification.best
     sketch, course = verdict.sketch, judge.course(verdict.sketch.frame.stride)
     is_exact = verdict.errors**2 <= _EXACT * course.negligible + course.rounding
@@ -33,9 +35,9 @@ def finished(identification: Identification) -> Equations:
             equations = _with_short_constants(equations, state, identification)
         return equations
     sketch = _with_long_windows(identification, sketch)
-    layout = covering_layout(identification.recording, sketch.equations.history_rows, identification.horizon)
+    layout = covering_layout(whole, sketch.equations.history_rows, identification.horizon)
     if layout.lengths.sum() > 1.2 * judge.layout.lengths.sum():
-        candidate = sketch.with_values(refine_in_chunks(sketch, judge.track, layout))
+        candidate = sketch.with_values(refine_in_chunks(sketch, whole.track, layout, identification.settings.jobs))
         sketch = candidate if identification.is_safe(candidate) else sketch
     return sketch.equations
 

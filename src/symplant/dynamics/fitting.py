@@ -7,19 +7,21 @@ import numpy as np
 from threadpoolctl import threadpool_limits
 
 from symplant.base.arrays import Bools
-from symplant.base.errors import SymplantError
-from symplant.base.workers import interruptible
+from symplant.base.errors import warn
+from symplant.base.workers import interruptible, on_cluster
 from symplant.dynamics import structure
 from symplant.dynamics.equations import Equations
 from symplant.dynamics.evaluation import Evaluation, evaluate_track
+from symplant.dynamics.excerpts import excerpt
 from symplant.dynamics.finishing import finished, front_of, uncertainty_of
 from symplant.dynamics.identification import Identification
 from symplant.dynamics.linear import linear_model
 from symplant.dynamics.model import Model
-from symplant.dynamics.preparation import Prepared, prepare
+from symplant.dynamics.preparation import Prepared, TooFewSamples, prepare
 from symplant.dynamics.regressors import Recording, order_of
-from symplant.dynamics.selective import SelectiveFit
+from symplant.dynamics.selective import HARMFUL, SelectiveFit
 from symplant.dynamics.settings import Settings
+from symplant.dynamics.sketch import Sketch
 from symplant.dynamics.splitting import reserved_rows, usual_horizon
 from symplant.logs import Log
 
@@ -35,29 +37,38 @@ def fit(log: Log, **options: Any) -> Model:
     order, delay, continuous: the form of the equations.
     method, functions, terms, depth: the search, and what it may write.
     select, samples, n0, ns, nr, ni, initial, holdout, holdout_ratio, threshold, stop: which samples to learn from.
-    effort, seconds, seed, jobs: how long, how repeatable, and on how many cores.
+    effort, seconds, seed, jobs, cluster: how long, how repeatable, and on which cores.
     """
     settings = Settings.of(options)
     # A threaded BLAS would compete with the runs, and its sums would depend on the number of cores.
-    with interruptible(), threadpool_limits(1):
-        prepared = prepare(log, settings.continuous)
-        recording = prepared.recording
-        reserved = reserved_rows(recording.track, settings.seed)
-        working = replace(recording, track=recording.track.within(~reserved))
-        if settings.is_selective:
-            return _fit_on_selection(prepared, working, reserved, settings)
-        return _fit_for_simulation(prepared, working, reserved, settings)
+    with interruptible(), threadpool_limits(1), on_cluster(settings.cluster):
+        return fit_prepared(prepare(log, settings.continuous, settings.jobs), settings)
 
 
-def _fit_for_simulation(prepared: Prepared, working: Recording, reserved: Bools, settings: Settings) -> Model:
-    identification = Identification(working, plans_for(prepared.log, working, settings), settings)
+def fit_prepared(prepared: Prepared, settings: Settings, earlier: Equations | None = None) -> Model:
+    """`earlier` is a model of the same system, for the search to go on from."""
+    if settings.is_selective:
+        return _fit_on_selection(prepared, settings)
+    return _fit_for_simulation(prepared, settings, Sketch.of(earlier) if earlier else None)
+
+
+def _split(recording: Recording, seed: int) -> tuple[Recording, Bools]:
+    """The recording to work on, and the rows that are kept from it for the estimate."""
+    reserved = reserved_rows(recording.track, seed)
+    return replace(recording, track=recording.track.within(~reserved)), reserved
+
+
+def _fit_for_simulation(whole: Prepared, settings: Settings, earlier: Sketch | None) -> Model:
+    prepared = whole if settings.select == "all" else excerpt(whole, settings.seed)
+    working, reserved = _split(prepared.recording, settings.seed)
+    identification = Identification(working, plans_for(prepared.log, working, settings), settings, earlier)
     horizon = identification.horizon
     estimate = _estimate(prepared, working, reserved, identification.best.sketch.equations, horizon)
     identification.extend_to(prepared.recording)
     identification.fill_front()
-    equations = finished(identification)
+    equations = finished(identification, whole.recording)
     return replace(
-        model_of(prepared, equations, horizon),
+        model_of(whole, equations, horizon),
         front=front_of(identification, equations),
         baseline=linear_model(equations, prepared.recording.complete),
         uncertainty=uncertainty_of(identification, estimate),
@@ -66,11 +77,15 @@ def _fit_for_simulation(prepared: Prepared, working: Recording, reserved: Bools,
     )
 
 
-def _fit_on_selection(prepared: Prepared, working: Recording, reserved: Bools, settings: Settings) -> Model:
+def _fit_on_selection(prepared: Prepared, settings: Settings) -> Model:
+    working, reserved = _split(prepared.recording, settings.seed)
     plan = selection_plan(prepared.log, working, settings)
     horizon = usual_horizon(working.track, 1)
     selective = SelectiveFit(plan, settings)
     equations = selective.run(lambda equations: model_of(prepared, equations, horizon))
+    if len(harmful := selective.expelled_rows()):
+        prepared = replace(prepared, set_aside=prepared.set_aside | {HARMFUL: harmful})
+        warn(f"set aside {len(harmful)} of the selected {HARMFUL}, the first at {prepared.log.where(harmful[0])}")
     return replace(
         model_of(prepared, equations, horizon),
         baseline=linear_model(equations, prepared.recording.complete),
@@ -83,7 +98,7 @@ def plans_for(log: Log, recording: Recording, settings: Settings, strided: bool 
     plans = structure.plans(recording, settings.orders(log.roles), settings.delays(log.roles), strided)
     order = max(order_of(taps) for taps in plans[0].taps)
     if len(recording.rows(order)) < 2:
-        raise SymplantError(
+        raise TooFewSamples(
             f"the order and delay ask for {order + 1} complete rows in a row, and the log has too few such stretches"
         )
     return plans

@@ -36,7 +36,8 @@ _SEARCH_SHARE = 0.55  # of a limit in seconds
 class Identification:
     """The stages of a fit, with what each leaves for the next."""
 
-    def __init__(self, recording: Recording, plans: Sequence[Plan], settings: Settings):
+    def __init__(self, recording: Recording, plans: Sequence[Plan], settings: Settings, earlier: Sketch | None = None):
+        """`earlier` is a model of the same system, which is grown beside those that the runs find."""
         self.settings = settings
         self._deadline = math.inf if settings.seconds is None else time.perf_counter() + settings.seconds
         self._orders: dict[int, int] = {}
@@ -51,7 +52,7 @@ class Identification:
         self._findings = explore(plans, settings, settings.seconds and _SEARCH_SHARE * settings.seconds, slow)
         self.judge = self._new_judge(recording)
         self._shorten_horizon_if_unstable(recording)
-        self.finalists = self._grown(self._best_starts(recording), _ROUNDS, 0)
+        self.finalists = self._grown(self._best_starts(recording) + self._carried_over(earlier), _ROUNDS, 0)
         self.best = self._chosen()
 
     def extend_to(self, recording: Recording) -> None:
@@ -133,6 +134,11 @@ class Identification:
         plain = self._judged([sketch], None) if (sketch := _best_of_each(plain)) else plain[:1]
         others = [verdict for verdict in distinct if not plain or abs(verdict.score - plain[0].score) > 0.3]
         return plain + others[: math.ceil(count * math.sqrt(self.settings.effort)) - len(plain)]
+
+    def _carried_over(self, earlier: Sketch | None) -> list[Verdict]:
+        if earlier is None or earlier.equations.order > self._orders.get(earlier.frame.stride, 0):
+            return []
+        return self._judged([earlier], None)
 
     def _assembled(self, starts: Sequence[Sketch]) -> list[Verdict]:
         """With several states, one poor equation spoils the others' errors. So each equation is tried in turn

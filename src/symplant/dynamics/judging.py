@@ -50,6 +50,7 @@ class Judge:
         self.angles = angles
         self.independent = np.full(track.state_count, 50.0)
         self._courses = {stride: Course(track, layout, order, stride, max(orders)) for stride, order in orders.items()}
+        self._bending = functools.cache(self._bending_of)
         self.verdicts: list[Verdict] = []
 
     def course(self, stride: int) -> Course:
@@ -137,8 +138,7 @@ class Judge:
                 counts[state] = len(own) * (own_misses @ own_misses) / by_chance
         return counts
 
-    @functools.cache  # noqa: B019
-    def _bending(self, stride: int) -> Floats:
+    def _bending_of(self, stride: int) -> Floats:
         """The mean square that straight lines between the steps of a stride add, beyond the noise."""
         rows = self.layout.anchors[self.layout.lengths >= max(stride, 2)]
         rows = (rows[:, None] + np.arange(0, max(1, int(np.median(self.layout.lengths)) - stride), stride)).ravel()

@@ -1,18 +1,20 @@
 """Refining all constants of all equations together on multi-step error."""
 
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 
 from symplant.base.arrays import Floats
-from symplant.base.workers import interrupted
+from symplant.base.workers import interrupted, spread
 from symplant.dynamics.multistep import Course, Layout, Simulator
 from symplant.dynamics.sketch import Sketch
 from symplant.dynamics.track import Track
 
 _SETTLED = 2e-3  # the fall in the sum of log errors below which a step is the last
 _RIDGE = 1e-10
-_CHUNK_CELLS = 4_000_000
+_CHUNK_CELLS = 2_000_000
+_CHECK_SLACK = 0.01  # what is best for all chunks may be a little worse for a few
 _MANY_CHUNKS = 8  # on so long a log the sampled windows have left little to gain, and one step finds it
 
 
@@ -68,34 +70,52 @@ def refine(simulator: Simulator, values: Floats, evaluations: int) -> Floats | N
     return None
 
 
-def refine_in_chunks(sketch: Sketch, track: Track, layout: Layout) -> Floats:
-    """Gauss-Newton steps on all windows of a long log, a chunk in memory at a time, from values that are close."""
+def refine_in_chunks(sketch: Sketch, track: Track, layout: Layout, jobs: int | None = 1) -> Floats:
+    """Gauss-Newton steps on all windows of a long log, a chunk in memory at a time, from values that are close.
+
+    Each chunk has windows from all over the log, so a few of them are enough to check a step.
+    """
     equations, parameters = sketch.parametrised()
-    steps = np.cumsum(layout.lengths) // equations.stride * track.state_count * (len(parameters) + 8)
-    chunks = np.array_split(np.arange(len(steps)), 1 + steps[-1] // _CHUNK_CELLS)
-    values = best = sketch.values
-    mean_squares, best_cost = None, np.inf
-    for is_last in (False, *[False] * (len(chunks) < _MANY_CHUNKS), True):
-        hessian, gradient, cost = np.zeros((len(values), len(values))), np.zeros(len(values)), 0.0
-        for chunk in filter(len, chunks):
-            course = Course(track, layout.take(chunk), equations.order, equations.stride)
-            simulator = Simulator(course, equations, parameters)
-            if (misses := simulator.misses(values)) is None or interrupted():
-                return best
-            if mean_squares is None:
-                mean_squares = np.mean(misses**2, axis=0) + course.negligible + course.rounding
-            scales = course.is_measured / np.sqrt(mean_squares)
-            weighted = (misses * scales).ravel()
-            cost += weighted @ weighted
-            if not is_last:
-                slopes = simulator.sensitivities(scales)
-                hessian, gradient = hessian + slopes.T @ slopes, gradient + weighted @ slopes
-        if not cost < best_cost:
-            break
-        best, best_cost = values, cost
-        units = np.sqrt(np.diag(hessian)) + 1e-300
-        values = (
-            values
-            - np.linalg.solve(hessian / units / units[:, None] + 1e-8 * np.eye(len(units)), gradient / units) / units
+    count = (
+        1 + int(layout.lengths.sum()) // equations.stride * track.state_count * (len(parameters) + 8) // _CHUNK_CELLS
+    )
+    count = min(count, len(layout.lengths))
+
+    def simulator_of(chunk: int) -> Simulator:
+        course = Course(track, layout.take(slice(chunk, None, count)), equations.order, equations.stride)
+        return Simulator(course, equations, parameters)
+
+    values, first = sketch.values, simulator_of(0)
+    if len(values) == 0 or (misses := first.misses(values)) is None:
+        return values
+    deviations = np.sqrt(np.mean(misses**2, axis=0) + first.course.negligible + first.course.rounding)
+
+    def sums(chunk: int, at: Floats, with_slopes: bool) -> tuple[float, Floats]:
+        """The cost, and the Hessian beside the gradient."""
+        simulator, normal = simulator_of(chunk), np.zeros((len(at), len(at) + 1))
+        if interrupted() or (misses := simulator.misses(at)) is None:
+            return np.inf, normal
+        scales = simulator.course.is_measured / deviations
+        weighted = (misses * scales).ravel()
+        if with_slopes:
+            slopes = simulator.sensitivities(scales)
+            normal = np.column_stack([slopes.T @ slopes, weighted @ slopes])
+        return float(weighted @ weighted), normal
+
+    checked = range(min(count, _MANY_CHUNKS))
+    for _ in range(1 + (count < _MANY_CHUNKS)):
+        label = "fitting all rows" if count > _MANY_CHUNKS else None
+        costs, normals = zip(
+            *spread(partial(sums, at=values, with_slopes=True), range(count), jobs, label), strict=True
         )
-    return best
+        normal = np.sum(normals, axis=0)
+        units = np.sqrt(np.diag(normal)) + 1e-300
+        step = np.linalg.solve(
+            normal[:, :-1] / units / units[:, None] + 1e-8 * np.eye(len(units)), normal[:, -1] / units
+        )
+        moved = values - step / units
+        cost = sum(cost for cost, _ in spread(partial(sums, at=moved, with_slopes=False), checked, jobs))
+        if not cost < sum(costs[: len(checked)]) * (1 + _CHECK_SLACK * (count > len(checked))) < np.inf:
+            break
+        values = moved
+    return values

@@ -2,7 +2,7 @@
 
 import math
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 from typing import TYPE_CHECKING
@@ -10,102 +10,150 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from symplant.base import progress
-from symplant.base.errors import SymplantError, suggest
-from symplant.base.workers import interrupted, spread
+from symplant.base.arrays import Ints
+from symplant.base.errors import SymplantError, check_positive, suggest
+from symplant.base.workers import distribute, interrupted
 from symplant.dynamics.equations import Equations
+from symplant.dynamics.exploration import informative
+from symplant.dynamics.preparation import TooFewSamples
 from symplant.dynamics.regressors import Regressors, order_of
 from symplant.dynamics.settings import Settings
 from symplant.dynamics.sketch import Sketch, terms_of
 from symplant.dynamics.structure import Plan
-from symplant.selection import SELECTIONS, Round, Schedule, Selector, held_aside
+from symplant.search import Formula, Problem
+from symplant.selection import SELECTIONS, Round, Schedule, Selector, Trial, held_aside
 
 if TYPE_CHECKING:
     from symplant.dynamics.model import Model
 
 AUTOMATIC_SELECTION = "gain"
+HARMFUL = "samples that harmed the model"
 _MAX_BUFFER, _MAX_HELD = 50_000, 5_000
 _USUAL_ITERATIONS = 30  # when many samples are wanted, each iteration takes enough to be done in this many
 _FINAL_THOROUGHNESS = 2
 
 
-class SelectiveFit:
-    """One selector for each state, on the same buffer and held-aside rows."""
+class Pool:
+    """The buffer and the held-aside rows of a recording, as samples for each state's equation."""
 
     def __init__(self, plan: Plan, settings: Settings):
-        self.settings, recording = settings, plan.recording
-        rows = recording.rows(max(map(order_of, plan.taps)))
-        held = held_aside(recording.complete.extent(rows)[0], settings.holdout, settings.holdout_ratio, settings.seed)
-        self.buffer_rows, self.held_rows = rows[~held], rows[held][:: 1 + np.count_nonzero(held) // _MAX_HELD]
-        if len(self.buffer_rows) > max(_MAX_BUFFER, settings.samples or 0):
-            from symplant.dynamics.exploration import informative
-
-            count = max(_MAX_BUFFER, settings.samples or 0)
-            self.buffer_rows = informative(recording, self.buffer_rows, count, np.random.default_rng(settings.seed))
+        self.settings, self.recording = settings, plan.recording
+        rows = self.recording.rows(max(map(order_of, plan.taps)))
+        sequences = self.recording.complete.extent(rows)[0]
+        held = held_aside(sequences, settings.holdout, settings.holdout_ratio, settings.seed)
+        random, most = np.random.default_rng(settings.seed), max(_MAX_BUFFER, settings.samples or 0)
+        self.buffer_rows = informative(self.recording, rows[~held], most, random)
+        self.held_rows = rows[held][:: 1 + np.count_nonzero(held) // _MAX_HELD]
         self.schedule, self.samples = _schedule(settings, len(self.buffer_rows), len(self.held_rows))
-        self.regressors = [Regressors(recording, *pair) for pair in zip(recording.states, plan.taps, strict=True)]
-        selection = AUTOMATIC_SELECTION if settings.select == "auto" else settings.select
-        self.selectors = [
-            Selector(
-                regressors.samples(self.buffer_rows),
-                regressors.samples(self.held_rows),
-                partial(regressors.pose, grammar=settings.grammar),
-                selection,
-                self.schedule,
-                (settings.seed, state),
-                settings.method,
-                settings.effort,
+        states = self.recording.states
+        self.regressors = [Regressors(self.recording, *pair) for pair in zip(states, plan.taps, strict=True)]
+        self.thresholds = _thresholds(settings, states)
+        self._samples = [(own.samples(self.buffer_rows), own.samples(self.held_rows)) for own in self.regressors]
+
+    def selectors(self, selection: str, seed: int) -> list[Selector]:
+        settings, selectors = self.settings, []
+        for state, (own, samples) in enumerate(zip(self.regressors, self._samples, strict=True)):
+            pose = partial(Problem.regression, grammar=settings.grammar, angles=own.angles)
+            selectors.append(
+                Selector(*samples, pose, selection, self.schedule, (seed, state), settings.method, settings.effort)
             )
-            for state, regressors in enumerate(self.regressors)
-        ]
+        return selectors
+
+    def equations(self, formulas: Sequence[Formula]) -> Equations:
+        terms = [term for pair in zip(formulas, self.regressors, strict=True) for term in terms_of(*pair)]
+        return Sketch(self.recording.frame(), tuple(terms)).equations
+
+
+class SelectiveFit:
+    """One selector for each state, in step with the others."""
+
+    def __init__(self, plan: Plan, settings: Settings):
+        self.settings, self.pool = settings, Pool(plan, settings)
+        selection = AUTOMATIC_SELECTION if settings.select == "auto" else settings.select
+        self._selectors = self.pool.selectors(selection, settings.seed)
+        self._rounds: dict[int, Round] = {}
+        is_watched = settings.stop is not None or settings.threshold is not None
+        self._needs_models = is_watched or SELECTIONS[selection].needs_models
 
     def run(self, model_of: Callable[[Equations], "Model"]) -> Equations:
         """Iterate until there are enough samples, the threshold is met, or the user's criterion says to stop."""
-        settings, thresholds = self.settings, self._thresholds()
-        deadline = time.perf_counter() + (settings.seconds or math.inf)
-        is_watched = settings.stop is not None or settings.threshold is not None
-        needs_models = is_watched or SELECTIONS[self.selectors[0].selection].needs_models
-        rounds: list[Round] = []
-        with progress.bar("selecting", self.schedule.ni) as advance:
-            while (missing := self.samples - max(len(selector.taken) for selector in self.selectors)) > 0:
-                if needs_models:
-                    rounds = spread(Selector.learn, self.selectors, settings.jobs)
-                is_met = [round_.best_error <= limit for round_, limit in zip(rounds, thresholds, strict=False)]
-                if rounds and (all(is_met) or (settings.stop and settings.stop(model_of(self.equations(rounds))))):
-                    return self.equations(rounds)
-                if interrupted() and rounds:
-                    return self.equations(rounds)
-                count = missing if time.perf_counter() > deadline else min(self.schedule.ns, missing)
-                for state, selector in enumerate(self.selectors):
-                    if not (rounds and is_met[state]):
-                        selector.take(count, rounds[state].models if rounds else [])
+        stop, deadline = self.settings.stop, time.perf_counter() + (self.settings.seconds or math.inf)
+        with progress.bar("selecting", self.pool.schedule.ni) as advance:
+            while short := [state for state in self._unmet() if self._missing(state) > 0]:
+                if self._needs_models:
+                    self._learn(short)
+                    if interrupted() or (stop is not None and stop(model_of(self._equations()))):
+                        return self._equations()
+                is_late = time.perf_counter() > deadline
+                for state in set(short) & set(self._unmet()):
+                    count = self._missing(state) if is_late else min(self.pool.schedule.ns, self._missing(state))
+                    self._selectors[state].take(count, self._rounds.get(state))
                 advance()
-        return self.equations([selector.learn(settings.jobs, _FINAL_THOROUGHNESS) for selector in self.selectors])
-
-    def equations(self, rounds: list[Round]) -> Equations:
-        recording = self.regressors[0].recording
-        terms = [
-            term for round_, own in zip(rounds, self.regressors, strict=True) for term in terms_of(round_.best, own)
-        ]
-        return Sketch(recording.frame(), tuple(terms)).equations
+        self._learn(self._unmet(), is_final=True)
+        return self._equations()
 
     def selected_rows(self) -> dict[str, list[int]]:
-        pairs = zip(self.regressors, self.selectors, strict=True)
-        return {regressors.state: self.buffer_rows[selector.taken].tolist() for regressors, selector in pairs}
+        states, rows = self.pool.recording.states, self.pool.buffer_rows
+        return {states[state]: rows[round_.taken].tolist() for state, round_ in sorted(self._rounds.items())}
 
-    def _thresholds(self) -> list[float]:
-        states, given = self.regressors[0].recording.states, self.settings.threshold
-        if not isinstance(given, Mapping):
-            return [-1.0 if given is None else float(given)] * len(states)
-        for name in given:
-            if name not in states:
-                raise SymplantError(f"threshold: there is no state {name!r}; {suggest(name, states)}")
-        return [float(given.get(state, -1.0)) for state in states]
+    def expelled_rows(self) -> Ints:
+        return np.unique(self.pool.buffer_rows[np.concatenate([selector.expelled for selector in self._selectors])])
+
+    def _missing(self, state: int) -> int:
+        selector = self._selectors[state]
+        return min(self.pool.samples - len(selector.taken), selector.left)
+
+    def _unmet(self) -> list[int]:
+        rounds, limits = self._rounds, self.pool.thresholds
+        return [state for state, limit in enumerate(limits) if state not in rounds or rounds[state].best_error > limit]
+
+    def _learn(self, states: list[int], is_final: bool = False) -> None:
+        """New runs compete with the last best model, which is fitted again to the samples that there are now."""
+        trials = {state: self._trials(state, is_final) for state in states}
+        everything = [trial for kinds in trials.values() for kind in kinds for trial in kind]
+        found = iter(distribute(Trial.run, everything, self.settings.jobs))
+        for state, kinds in trials.items():
+            selector, last = self._selectors[state], self._rounds.get(state)
+            fronts, rivals = ([next(found) for _ in kind] for kind in kinds)
+            if last is not None and not fronts:
+                self._rounds[state] = replace(last, taken=selector.taken)
+                continue
+            rivals += [] if last is None else [selector.refitted(last.best)]
+            self._rounds[state] = selector.judge(
+                fronts, [model for front in rivals + fronts * is_final for model in front]
+            )
+
+    def _trials(self, state: int, is_final: bool) -> tuple[list[Trial], list[Trial]]:
+        selector, last = self._selectors[state], self._rounds.get(state)
+        if last is not None and len(selector.expelled) < self.pool.samples:
+            selector.expel_harmful(last.best)
+            if is_final:
+                selector.take(self._missing(state), last)
+        if last is not None and not is_final and selector.is_settled(last):
+            return [], []
+        thoroughness = _FINAL_THOROUGHNESS if is_final else 1
+        return selector.trials(thoroughness), selector.trials_without_drift(thoroughness)
+
+    def _equations(self) -> Equations:
+        return self.pool.equations([round_.best for _, round_ in sorted(self._rounds.items())])
+
+
+def _thresholds(settings: Settings, states: tuple[str, ...]) -> list[float]:
+    given = settings.threshold
+    by_state = given if isinstance(given, Mapping) else {} if given is None else dict.fromkeys(states, given)
+    for name, limit in by_state.items():
+        if name not in states:
+            raise SymplantError(f"threshold: there is no state {name!r}; {suggest(name, states)}")
+        check_positive("threshold", limit)
+    return [float(by_state.get(state, -1.0)) for state in states]
 
 
 def _schedule(settings: Settings, buffered: int, held: int) -> tuple[Schedule, int]:
     """The schedule, and the number of samples at which it ends."""
+    if not (settings.stop is None or callable(settings.stop)):
+        raise SymplantError(f"stop must be a function of a model, true when it is good enough; not {settings.stop!r}")
     if held == 0 or (settings.samples or 2) > buffered:
-        raise SymplantError(
+        raise TooFewSamples(
             f"{settings.samples or 2} samples are wanted, and the log has {buffered} beside the {held} held aside"
         )
     given = {name: value for name in ("n0", "ns", "nr", "ni") if (value := getattr(settings, name)) is not None}

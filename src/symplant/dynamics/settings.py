@@ -37,6 +37,7 @@ class Settings:
     seconds: float | None = None
     seed: int = 0
     jobs: int | None = None
+    cluster: str | None = None
     n0: int | None = None
     ns: int | None = None
     nr: int | None = None

@@ -101,7 +101,9 @@ def recurs(features: Floats, misses: Floats, usable: Bools, suspects: Ints) -> B
     """
     from scipy.spatial import KDTree
 
+    # A recording that was pasted in twice is no second witness.
     rows = np.flatnonzero(usable)
+    rows = np.sort(rows[np.unique(features[:, rows - 1].sum(axis=0) + misses[rows], return_index=True)[1]])
     # Thinning would lose the few rows of a rare regime, so the largest misses stay.
     largest = np.argsort(-np.abs(misses[rows]))[: len(rows) // 100]
     reference = np.union1d(rows[:: 1 + len(rows) // _REFERENCE_ROWS], rows[largest])
@@ -111,8 +113,8 @@ def recurs(features: Floats, misses: Floats, usable: Bools, suspects: Ints) -> B
     places, asked = features[:, reference - 1] / units, np.nan_to_num(features[:, suspects - 1]) / units
     size, sign = np.abs(misses[suspects]), np.sign(misses[suspects])[:, None]
 
-    nearest = KDTree(places.T).query(asked.T, _NEIGHBOURS + 1, eps=1.0)[1]
-    others = np.where(np.isin(suspects, reference)[:, None], nearest[:, 1:], nearest[:, :-1])
+    distances, nearest = KDTree(places.T).query(asked.T, _NEIGHBOURS + 1, eps=1.0)
+    others = np.where(distances[:, :1] == 0, nearest[:, 1:], nearest[:, :-1])
     theirs = sign * misses[reference[others]]
     is_alike = np.median(theirs[:, :5], axis=1) > 0.4 * size
     is_alike |= size < 1.5 * DEVIATIONS * np.quantile(np.abs(theirs), 0.3, axis=1)

@@ -86,6 +86,13 @@ class Log:
             log.bounds = np.ascontiguousarray(bounds, dtype=np.int64)
         return log
 
+    def of_rows(self, rows: Ints, bounds: Ints) -> "Log":
+        """Some of the rows, in segments of their own. They remember where they came from."""
+        log = self.with_values(self.states[rows], self.inputs[rows], bounds)
+        log.times = None if self.times is None else self.times[rows]
+        log._source_rows = rows if self._source_rows is None else self._source_rows[rows]
+        return log
+
     def __len__(self) -> int:
         return len(self.states)
 

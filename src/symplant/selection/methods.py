@@ -26,11 +26,12 @@ class Situation:
     outputs: Floats  # the next state, of which the target is the increment
     taken: Ints
     models: Sequence[Formula]
+    best: Formula | None
     random: np.random.Generator
 
     @cached_property
     def predictions(self) -> Floats:
-        return _bounded(np.array([model(self.points) for model in self.models]))
+        return bounded(np.array([model(self.points) for model in self.models]))
 
 
 def permit(situation: Situation) -> Floats:
@@ -56,31 +57,27 @@ def random(situation: Situation) -> Floats:
 
 
 def gain(situation: Situation) -> Floats:
-    """The share of each model's error on the whole buffer that would go if its weights were refitted with the sample.
+    """The part of the best model's squared error on the whole buffer that would go if it were refitted with the sample.
 
     A large error that is only noise pulls the weights away from the other samples and scores badly. One that
-    shows something not yet learnt is shared with other samples and scores well. Each model's terms are joined
-    by the variables and by the other models' terms, which stand for what a new search might add.
+    shows something not yet learnt is shared with other samples and scores well. The model's terms are joined by
+    the variables, which stand for what a new search might add. This is one step of recursive least squares,
+    taken for all samples at once.
     """
+    assert situation.best is not None
     with np.errstate(all="ignore"):
-        terms = np.vstack(
-            [np.ones(len(situation.target)), *(model.terms(situation.points) for model in situation.models)]
-        )
-    columns = _bounded(np.vstack([terms, situation.points]))
+        terms = situation.best.terms(situation.points)
+    columns = bounded(np.vstack([np.ones(len(situation.target)), terms]))
+    misses = situation.target - bounded(situation.best(situation.points))
+    columns = np.vstack([columns, situation.points - situation.points.mean(axis=1, keepdims=True)])
     columns /= np.maximum(np.sqrt(np.mean(columns**2, axis=1, keepdims=True)), 1e-300)
-    strengths, directions = np.linalg.eigh(columns @ columns.T / columns.shape[1])
-    kept = strengths > 1e-6 * strengths[-1]
-    basis = directions[:, kept].T @ columns
-    chosen = basis[:, situation.taken]
-    moves = np.linalg.solve(chosen @ chosen.T + _RIDGE * len(columns) * np.eye(len(basis)), basis)
-    moves /= 1 + np.sum(basis * moves, axis=0)
-    squared_lengths = basis.shape[1] * (strengths[kept] @ moves**2)
-    misses = situation.target - situation.predictions
-    removed = 2 * misses * (misses @ basis.T @ moves) - misses**2 * squared_lengths
-    return np.mean(removed / np.maximum(np.sum(misses**2, axis=1, keepdims=True), 1e-300), axis=0)
+    chosen = columns[:, situation.taken]
+    moves = np.linalg.solve(chosen @ chosen.T + _RIDGE * len(columns) * np.eye(len(columns)), columns)
+    moves *= misses / (1 + np.sum(columns * moves, axis=0))
+    return 2 * (columns @ misses) @ moves - np.sum(moves * (columns @ columns.T @ moves), axis=0)
 
 
-def _bounded(values: Floats) -> Floats:
+def bounded(values: Floats) -> Floats:
     return np.clip(np.nan_to_num(values, nan=_LARGEST), -_LARGEST, _LARGEST)
 
 

@@ -1,8 +1,9 @@
-"""Spoiling a simulated log as real sensors do."""
+"""Faults for simulated machines: sensors that glitch, and a wheel that wears."""
 
 import numpy as np
 
 from symplant.base.arrays import Bools
+from symplant.dynamics.model import Model
 from symplant.logs import Log, wrap
 
 
@@ -22,3 +23,11 @@ def with_spikes(log: Log, share: float, seed: int = 0) -> tuple[Log, Bools]:
     spoilt = np.zeros(states.shape, bool)
     spoilt[rows, columns] = True
     return log.with_values(states), spoilt
+
+
+def worn_robot(right_gain: float = 0.7, track_width: float = 0.23) -> Model:
+    """The robot, with a right wheel that turns at `right_gain` times its commanded speed."""
+    right, left = f"{right_gain}*(v_f + {track_width / 2}*v_a)", f"(v_f - {track_width / 2}*v_a)"
+    forward = f"({right} + {left})/2"
+    equations = {"x": f"{forward}*cos(phi)", "y": f"{forward}*sin(phi)", "phi": f"({right} - {left})/{track_width}"}
+    return Model.from_equations(equations, inputs="v_f,v_a", angles="phi", dt=0.2, continuous=True)

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from symplant.base.errors import SymplantError
-from symplant.base.files import PathLike, check_writable, replacing
+from symplant.base.files import PathLike, check_writable, make_folder, replacing
 from symplant.dynamics.fitting import fit
 from symplant.dynamics.model import Model
 from symplant.logs import Log
@@ -81,11 +81,7 @@ def run_demo(system: str, folder: PathLike, seed: int = 0, control: bool = False
 
 
 def _output_paths(system: str, folder: Path) -> dict[str, Path]:
-    try:
-        folder.mkdir(parents=True, exist_ok=True)
-    except OSError as error:
-        raise SymplantError(f"cannot make the folder {folder}: {error.strerror}") from None
-    paths = {kind: folder / f"{system}.{kind}" for kind in ("png", "json", "csv")}
+    paths = {kind: make_folder(folder) / f"{system}.{kind}" for kind in ("png", "json", "csv")}
     for path in paths.values():
         check_writable(path)
     return paths

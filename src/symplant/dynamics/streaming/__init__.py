@@ -1,0 +1,1 @@
+"""`Learner`: `fit` for samples that never stop coming."""
