@@ -28,7 +28,7 @@ def command(*arguments):
 
 
 def long_report(folder):
-    """A fitted model, since its uncertainty band costs further simulations. The whole command is timed."""
+    """The whole command is timed, with start-up and reading the CSV file."""
     symplant.fit(random_log(1_000, noise=0.001)).save(folder / "robot.json")
     random_log(1_000, seed=1, noise=0.001).write_csv(folder / "short.csv")
     random_log(1_000_000, seed=1, noise=0.001).write_csv(folder / "long.csv")

@@ -168,13 +168,14 @@ def _panels(height: float, widths: list[float], has_labels: bool, width: float =
     below = 0.26 + 0.2 * has_labels
     height += 0.2 * has_labels
     figure = Figure((width, height))
-    margins = {"left": _MARGIN * _WIDTH / width, "right": 0.985, "bottom": below / height, "top": 1 - 0.17 / height}
+    margins = {"left": _MARGIN * _WIDTH / width, "right": 0.975, "bottom": below / height, "top": 1 - 0.17 / height}
     panels = figure.subplots(
         1, len(widths), squeeze=False, width_ratios=widths, gridspec_kw=margins | {"wspace": 0.07 * len(widths)}
     )
     for axes in panels[0]:
         axes.locator_params(axis="y", nbins=4 if height > 1.25 else 2)
         axes.locator_params(axis="x", nbins=6)
+        axes.ticklabel_format(axis="x", style="plain", useOffset=False)  # a factor below the axis would be cut off
     return figure, panels[0]
 
 

@@ -1,6 +1,6 @@
 """What a report shows, as numbers."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
@@ -16,6 +16,7 @@ from symplant.logs import Log
 LAGS = 25
 _MAX_RESIDUAL_CELLS = 4_000_000
 _BLOCK = 500  # steps in a row, where a long log gives only some of its residuals
+_MAX_CLOSE_UPS = 300  # to choose among
 _CLOSE_UP_HORIZONS, _CLOSE_UP_ROWS = 6, (100, 600)
 
 
@@ -33,7 +34,8 @@ class Findings:
     def of(cls, model: Model, log: Log, horizon: int | None, warmup: int | None) -> "Findings":
         log = simulation.on_model_clock(model, log)
         track = Track.of(log, model.periods).complete()
-        evaluation = evaluate_track(model, log, track, horizon, warmup)
+        # The page shows no band, and that would take a simulation of each rival model.
+        evaluation = evaluate_track(replace(model, uncertainty=None), log, track, horizon, warmup)
         return cls(model, log, track, evaluation, simulation.checked_warmup(model, warmup))
 
     @cached_property
@@ -61,6 +63,7 @@ class Findings:
         length = int(np.clip(_CLOSE_UP_HORIZONS * self.evaluation.horizon, *_CLOSE_UP_ROWS))
         firsts, lengths = tile(self.track, self.warmup, length)
         firsts, length = firsts[lengths == lengths.max()], int(lengths.max())
+        firsts = firsts[:: 1 + len(firsts) // _MAX_CLOSE_UPS]
         rows = firsts[:, None] + np.arange(1, length + 1)
         measured = self.track.states[rows]
         movement = np.ptp(measured, axis=1)
