@@ -7,6 +7,7 @@ from hypothesis import strategies as st
 
 from symplant import Model, SymplantError, SymplantWarning, design_controller
 from symplant.control.axes import Axis
+from symplant.control.fuzzy import suits_a_grid
 from symplant.control.probing import prepare
 from symplant.control.task import StateTask, Task
 from symplant.systems.pendulum import SWING_UP, pendulum
@@ -58,6 +59,15 @@ def test_a_grid_too_large_is_refused_with_its_size(swing_up):
         state["points"] = 1_000_000
     with pytest.raises(SymplantError, match=r"1,000,000,000,000 points and needs .* GB.*fewer points.*method value"):
         design_controller(pendulum(), swing_up)
+
+
+@pytest.mark.parametrize("order", [7, 20])
+def test_a_long_history_gets_no_default_grid(order):
+    model = Model.from_equations({"x": f"0.5*x[k-{order - 1}] + u"}, inputs="u")
+    task = {"states": {"x": {"range": [-1, 1], "goal": 0}}, "inputs": {"u": {"range": [-1, 1]}}}
+    assert not suits_a_grid(prepare(model, task))
+    with pytest.raises(SymplantError, match=r"a grid of 7 \(x\) x .* lower order, or use the method value"):
+        design_controller(model, task, "fuzzy")
 
 
 def test_points_that_miss_the_goal_are_refused(slider, slide):

@@ -15,9 +15,9 @@ from symplant.cli.using import model_argument
 @click.argument("task_path", metavar="TASK")
 @click.option(
     "--method",
-    metavar="fuzzy|value|policy|direct",
-    default="fuzzy",
-    help="fuzzy finds the value function on a grid; the others find a formula.",
+    metavar="auto|fuzzy|value|policy|direct",
+    default="auto",
+    help="fuzzy finds the value function on a grid; the others find a formula. auto takes a grid if one fits.",
 )
 @click.option("--parameters", type=int, metavar="N", help="The most numbers in a formula.")
 @click.option("--effort", type=float, metavar="FACTOR", default=1.0, help="Times the usual grid points or search.")

@@ -9,21 +9,21 @@ from numpy.typing import ArrayLike
 from symplant.base.errors import SymplantError, check_count, suggest, warn
 from symplant.base.workers import interrupted, interruptible
 from symplant.control.evaluation import Outcome, Plant
-from symplant.control.fuzzy import fuzzy_iteration
+from symplant.control.fuzzy import fuzzy_iteration, suits_a_grid
 from symplant.control.policy import Policy
 from symplant.control.probing import prepare, warn_of_extrapolation
 from symplant.control.process import Process
 from symplant.control.task import Task, TaskLike
 from symplant.dynamics.model import Model
 
-METHODS = ("fuzzy", "value", "policy", "direct")
+METHODS = ("auto", "fuzzy", "value", "policy", "direct")
 DEFAULT_PARAMETERS = 89
 _MAX_EFFORT = 1000
 
 
 @dataclass(frozen=True)
 class Settings:
-    method: str = "fuzzy"
+    method: str = "auto"
     seed: int = 0
     parameters: int = DEFAULT_PARAMETERS
     effort: float = 1.0
@@ -45,7 +45,7 @@ class Settings:
 def design_controller(
     model: Model,
     task: TaskLike,
-    method: str = "fuzzy",
+    method: str = "auto",
     seed: int = 0,
     parameters: int = DEFAULT_PARAMETERS,
     effort: float = 1.0,
@@ -54,6 +54,7 @@ def design_controller(
     """A policy for a task file, or for a dict of the same form. It warns if the policy misses the goal on the model.
 
     `fuzzy` finds the value function on a grid; the other methods find a formula of at most `parameters` numbers.
+    `auto` is `fuzzy`, or `value` where there are too many states for a grid.
     """
     return design_and_test(model, task, Settings(method, seed, parameters, effort, jobs))[0]
 
@@ -70,7 +71,7 @@ def design_and_test(model: Model, task: TaskLike, settings: Settings) -> tuple[P
     outcome = policy.evaluate()
     if outcome.shortfall:
         remedy = (
-            "more points or effort" if settings.method == "fuzzy" else "more effort or another seed, the method fuzzy"
+            "more points or effort" if policy.method == "fuzzy" else "more effort or another seed, the method fuzzy"
         )
         advice = (
             "" if was_cut_short else f"; if the inputs allow it at all, try {remedy}, more steps or a higher discount"
@@ -83,7 +84,7 @@ def control_score(
     task: TaskLike,
     plant: Plant,
     starts: ArrayLike | None = None,
-    method: str = "fuzzy",
+    method: str = "auto",
     seed: int = 0,
     effort: float = 1.0,
     jobs: int | None = None,
@@ -102,6 +103,8 @@ def control_score(
 
 def _solve(process: Process, settings: Settings) -> Policy:
     method, effort, jobs = settings.method, settings.effort, settings.jobs
+    if method == "auto":
+        method = "fuzzy" if suits_a_grid(process) else "value"
     if method == "fuzzy":
         return Policy(process, fuzzy_iteration(process, effort, jobs), method)
     from symplant.control.symbolic.tournament import symbolic_value

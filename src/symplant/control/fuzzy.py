@@ -20,13 +20,16 @@ from symplant.control.kernels import SUCCESSOR, WORTH, locate, sweep
 from symplant.control.lookahead import Lookahead
 from symplant.control.probing import reward_span
 from symplant.control.process import Process
+from symplant.expr import number
 
-MAX_BYTES = 4 * 10**9
+MAX_BYTES = 2 * 10**9
 MAX_GRID_AXES = 12
 _TRANSITIONS = 10_000_000  # a default grid has about this many pairs of a point and an action
 _MAX_DEFAULT_NODES = 400_000
 _FEWEST_POINTS, _MOST_POINTS = 7, 151  # on an axis of a default grid
+_USEFUL_POINTS = 11  # with fewer, a formula is the better bet
 _PAST_INPUT_POINTS = 5
+_SLOW_CORNERS = 2 * 10**9  # values looked up in one pass; a default grid stays below this, and larger ones take minutes
 _SETTLED = 0.002  # of the reward's span: the largest change in the last pass
 # After this much work it is enough that the mean change is small, and that no point has made a leap.
 _AMPLE_TRANSITIONS, _SETTLED_ON_AVERAGE, _LEAP = 8_000_000, 0.02, 10.0
@@ -41,11 +44,7 @@ def fuzzy_iteration(process: Process, effort: float = 1.0, jobs: int | None = No
     knots = _knots(process, effort)
     nodes, span = mesh(knots), reward_span(process)
     shape = tuple(map(len, knots))
-    # From below, the values only rise, so an early stop never promises more than the policy can deliver.
-    flat = Grid(knots, np.zeros(shape))
-    first = Lookahead(process, flat, process.actions[:1]).choices(nodes)[:, WORTH]
-    lowest = first[np.isfinite(first)].min(initial=0.0) / (1 - process.task.discount)
-    grid = Grid(knots, np.full(shape, lowest))
+    grid = Grid(knots, np.full(shape, _lowest_value(process, nodes)))
     few = process.coarsened().actions
     stages = [few, process.actions] if 2 * len(few) < len(process.actions) else [process.actions]
     with progress.bar("value iteration", len(stages)) as advance:
@@ -58,6 +57,19 @@ def fuzzy_iteration(process: Process, effort: float = 1.0, jobs: int | None = No
             if axis.goal is not None:
                 grid.values[...] -= _TIE_BREAK * span * np.abs(axis.error(column) / axis.width).reshape(shape)
     return grid
+
+
+def suits_a_grid(process: Process) -> bool:
+    """Whether the task asks for a grid, or leaves room for a useful one."""
+    if any(axis.points is not None for axis in process.axes):
+        return True
+    return _counts(process, 1.0)[0] >= _USEFUL_POINTS
+
+
+def _lowest_value(process: Process, nodes: Floats) -> float:
+    """From below, the values only rise, so an early stop never promises more than the grid bears out."""
+    rewards = Lookahead(process, number(0), process.actions[:1]).choices(nodes)[:, WORTH]
+    return float(rewards[np.isfinite(rewards)].min(initial=0.0)) / (1 - process.task.discount)
 
 
 def _settle(
@@ -100,15 +112,21 @@ def _settle(
 def _knots(process: Process, effort: float) -> tuple[Floats, ...]:
     counts = _counts(process, effort)
     nodes, axes = math.prod(counts), process.axes
-    needed = 8 * nodes * (2 * len(axes) + SUCCESSOR + 7)
-    if needed > MAX_BYTES or len(axes) > MAX_GRID_AXES:
+    needed = 8 * nodes * (2 * len(axes) + SUCCESSOR + 9)
+    is_slow = nodes * len(process.actions) * 2 ** len(axes) > _SLOW_CORNERS * max(effort, 1)
+    is_too_large = needed > MAX_BYTES or len(axes) > MAX_GRID_AXES
+    if is_too_large or (is_slow and all(axis.points is None for axis in axes)):
         shape = " x ".join(f"{count:,} ({axis.name})" for count, axis in zip(counts, axes, strict=True))
+        cost = f"needs {needed / 1e9:,.3g} GB; the limits are {MAX_BYTES // 10**9} GB and {MAX_GRID_AXES} axes"
         raise SymplantError(
-            f"a grid of {shape} has {nodes:,} points and needs {needed / 1e9:,.3g} GB; the limits are "
-            f"{MAX_BYTES // 10**9} GB and {MAX_GRID_AXES} axes. Give fewer points in the task"
+            f"a grid of {shape} has {nodes:,} points and "
+            + (cost if is_too_large else "would be both coarse and very slow")
+            + ". Give fewer points in the task"
             + (", fit the model with a lower order" if process.space.past else "")
             + ", or use the method value, which needs no grid"
         )
+    if is_slow:
+        progress.note_once(f"a grid of {nodes:,} points will take minutes or more; Ctrl-C keeps what has been done")
     is_timed = process.task.reward is None
     knots = tuple(axis.knots(count, is_timed or axis.points is None) for axis, count in zip(axes, counts, strict=True))
     for axis, line in zip(process.state_axes, knots, strict=False):

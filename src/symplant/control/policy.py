@@ -73,10 +73,10 @@ class Policy:
 
     def __call__(self, state: ArrayLike) -> Floats:
         """The inputs to apply: `(inputs,)` for one state, and one row each for many."""
-        choose, code, row, choice, actions, shape = self._scratch.call or self._prepare_call()
+        choose, code, row, choice, actions = self._scratch.call or self._prepare_call()
         state = np.asarray(state, np.float64)
-        if state.shape == shape:
-            row[0] = state
+        if state.shape == row.shape[1:]:
+            row[0] = self.process.to_coordinates(state)
             if not choose(code, row, choice):
                 return actions[int(choice[0, ACTION])].copy()
         rows, leading = self._rows(state)
@@ -140,8 +140,7 @@ class Policy:
         count, process = len(self.states), self.process
         lookahead = Lookahead(process, self.value_function, one_state=True)
         row, choice = np.zeros((1, count)), np.zeros((1, SUCCESSOR + count))
-        shape = None if process.space.past else (count,)
-        self._scratch.call = lookahead.entry_point(row, choice), lookahead.code, row, choice, process.actions, shape
+        self._scratch.call = lookahead.entry_point(row, choice), lookahead.code, row, choice, process.actions
         return self._scratch.call
 
     def _rows(self, state: Floats) -> tuple[Floats, tuple[int, ...]]:

@@ -142,7 +142,7 @@ class Process:
         return rewards
 
     def to_coordinates(self, extended: Floats) -> Floats:
-        return self._coordinate_program(extended.T).T if self.space.past else extended
+        return extended @ self._differencing if self.space.past else extended
 
     def coarsened(self) -> "Process":
         """With each input only at its ends, at its mildest level, and at a gentle one on either side of that."""
@@ -159,8 +159,9 @@ class Process:
         return Process(self.model, replace(self.task, states={**self.task.states, **states})) if states else self
 
     @cached_property
-    def _coordinate_program(self) -> Program:
-        return Program.compile(self.coordinates, self.space.variables)
+    def _differencing(self) -> Floats:
+        """`coordinates`, which are linear, as a matrix."""
+        return Program.compile(self.coordinates, self.space.variables)(np.eye(len(self.coordinates))).T
 
     def _leaves(self, axes: tuple[Axis, ...]) -> list[Expr]:
         return [*(axis.leaf for axis in axes), *map(variable, self.model.inputs)]

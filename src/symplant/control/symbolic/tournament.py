@@ -18,6 +18,7 @@ _STEPS_IN_A_ROUND = 4
 _APART = 0.5  # the share of the rounds in which runs keep to their own formulas; later all start from the best
 _MAX_ACTIONS = 64  # with more, the runs make do with a few of them
 _FINALISTS = 6
+_MAX_EFFORT_FOR_AXES = 2.0
 
 
 @dataclass(frozen=True)
@@ -31,7 +32,7 @@ def symbolic_value(process: Process, method: str, parameters: int, effort: float
     """Later iterates are often worse than earlier ones, so each is tested, and the best of all is returned."""
     arena = Arena(process.coarsened() if len(process.actions) > _MAX_ACTIONS else process, parameters, seed)
     # Effort goes in equal parts to more steps and to longer searches.
-    stretch = (effort * max(1.0, len(process.axes) / 2)) ** 0.5
+    stretch = (effort * min(max(1.0, len(process.axes) / 2), _MAX_EFFORT_FOR_AXES)) ** 0.5
     rounds = round(_ROUNDS * stretch)
 
     def iterate(run: int) -> Guess:
