@@ -1,5 +1,6 @@
 import copy
 import json
+import signal
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -7,8 +8,10 @@ import pytest
 
 import symplant
 from symplant import Model, SymplantError, SymplantWarning, design_controller
+from symplant.control import fuzzy
 from symplant.control.design import control_score
 from symplant.systems.pendulum import pendulum
+from symplant.systems.plant import record
 
 STATES = np.random.default_rng(0).uniform([-10, -35], [10, 35], (200, 2))
 MASS = {
@@ -96,6 +99,29 @@ def test_a_run_that_diverges_has_failed(slider, slide):
     outcome = design_controller(slider, slide).evaluate(lambda x, u: x + u if x[0] < 2 else [np.inf], starts=[1, 3])
     assert outcome.reached.tolist() == [True, False]
     assert outcome.returns.tolist() == [-1, -np.inf]
+
+
+def test_selection_stops_once_the_controller_works(slider, slide):
+    log, rates = record(slider, [0], np.random.default_rng(0).uniform(-1, 1, (200, 1))), []
+    score = control_score(slide, slider)
+
+    def works(model):
+        rates.append(score(model).success_rate)
+        return rates[-1] == 1
+
+    model = symplant.fit(log, order=1, select="permit", stop=works)
+    assert rates.index(1) == len(rates) - 1
+    assert len(model.selected["x"]) < 10
+
+
+def test_ctrl_c_keeps_the_values_so_far(slider, slide, monkeypatch):
+    monkeypatch.setattr(
+        fuzzy, "locate", lambda *args, real=fuzzy.locate: (real(*args), signal.raise_signal(signal.SIGINT))
+    )
+    with pytest.warns(SymplantWarning) as caught:
+        policy = design_controller(slider, slide)
+    assert "interrupted" in str(caught[0].message)
+    assert policy.value(0) > policy.value(5) == pytest.approx(-10)
 
 
 def test_the_score_tells_a_good_model_from_a_bad_one(swing_up):

@@ -44,7 +44,7 @@ def plot_policy(policy: Policy, outcome: Outcome, over: Sequence[str], path: Pat
     figure = Figure(figsize=(4.2 * _COLUMNS, 3.2 * rows), layout="constrained")
     panels = (figure.add_subplot(rows, _COLUMNS, place + 1) for place in range(count))
 
-    lines = [np.linspace(axes[i].low, axes[i].high, _PIXELS) for i in shown]
+    lines = [np.linspace(axes[i].low, axes[i].high, _PIXELS, endpoint=not axes[i].is_circle) for i in shown]
     states = np.tile([axis.focus for axis in axes], (_PIXELS ** len(shown), 1))
     states[:, shown] = mesh(lines)
     extended = policy.process.space.at_rest(states, policy.process.actions[0])
