@@ -1,12 +1,13 @@
-"""Building and copying graphs, under the rules on depth and angles."""
+"""Building and copying graphs, under the rules on functions, depth and angles."""
 
 from symplant.base.arrays import Record
 from symplant.base.compiling import inlined, inner
-from symplant.expr.kernels import ADD, BLEND, CONSTANT, MUL, SCALE, SHIFT, SUB, arity
+from symplant.expr.kernels import ADD, BLEND, CONSTANT, CUBE, DIV, MUL, SCALE, SHIFT, SQUARE, SUB, arity
 from symplant.expr.operators import Argument
 from symplant.search.layout import MAX_LIBRARY_NODES, MAX_MODEL_NODES, NONE
 
 BYPASS = -1  # an op that stands for its left operand, and vanishes when the graph is copied
+_MAX_POWER = 6  # a tower of cubes is a short way to write a wall at the edge of the data
 _PERIODIC = int(Argument.PERIODIC)
 
 
@@ -37,12 +38,15 @@ def append(ledger: Record, graph: Record, op: int, left: int, right: int, value:
         return NONE
     # Scaling and shifting belong to the operand, as in a transformed variable, so they add no level.
     depth = max(a.depth, b.depth) + (op > SHIFT)
-    if depth > ledger.max_depth or (operands and ledger.one in (left, right)):
+    takes_one = operands and (right == ledger.one or (left == ledger.one and op != DIV))
+    power = a.power * (2 if op == SQUARE else 3) if op == SQUARE or op == CUBE else 1
+    if depth > ledger.max_depth or takes_one or power > _MAX_POWER or not ledger.allows[op]:
         return NONE
     node, traits = graph.nodes[index], graph.traits[index]
     node.op, node.left, node.right, node.value = op, left, right, value
-    traits.depth, traits.is_angle = depth, is_angle
+    traits.depth, traits.is_angle, traits.power = depth, is_angle, power
     traits.size = 1 if operands == 0 else 1 + a.size + (operands - 1) * b.size + has_constant(op) + (op == BLEND)
+    traits.constants = a.constants + (left != right) * b.constants + has_constant(op)
     key = (a.key + (1 if op == ADD or op == MUL else 31) * b.key + op + 1) * 0x2545F4914F6CDD1D
     traits.key = key ^ (key >> 29)
     # Estimates for linear nodes let a new function be fitted over them before they have been computed.

@@ -23,6 +23,8 @@ TRAITS = np.dtype(
     [
         ("size", "i8"),  # nodes when written out as a tree
         ("depth", "i8"),
+        ("constants", "i8"),
+        ("power", "i8"),  # the exponent that squares and cubes at its top come to
         ("is_angle", "i8"),  # changes by whole turns with an angle, so only sine and cosine may take it
         ("key", "i8"),  # a hash of the structure, blind to the constants
         ("centre", "f8"),  # mean and deviation over the points; only populations keep these true
@@ -56,10 +58,10 @@ LEDGER = np.dtype(
         ("functions", "i8"),
         ("function_codes", "i8", (4 * len(CODES),)),  # a function appears once for each share of the draws
         ("arguments", "i8", (len(CODES),)),  # each operator's Argument
-        ("adds", "i8"),
-        ("multiplies", "i8"),
+        ("allows", "i8", (len(CODES),)),  # whether each operator may appear
         ("samples", "f8"),
         ("price", "f8"),
+        ("pole_charge", "f8"),  # nats, for each function that comes near its pole
         ("exact_error", "f8"),  # an error this small is rounding
         ("total_error", "f8"),  # the error of the best constant
         ("has_bounds", "i8"),

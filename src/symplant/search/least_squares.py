@@ -26,7 +26,7 @@ _MAX_ACTIVE_SET_ROUNDS = 8
 
 
 @inner
-def _to_rows(rows: Rows, scale: Floats, at_points: Floats, out: Floats) -> None:
+def to_rows(rows: Rows, scale: Floats, at_points: Floats, out: Floats) -> None:
     set_product(out, at_points, scale, rows.plain)
     for row in range(rows.plain, len(out)):
         total = 0.0
@@ -43,7 +43,7 @@ def add_column(space: Workspace, at_points: Floats) -> bool:
     if count >= MAX_COLUMNS:
         return False
     column, factors, overlaps = space.basis[count], ledger.triangle[count], ledger.overlaps
-    _to_rows(space.rows, space.vectors[SCALE_NOW], at_points, column)
+    to_rows(space.rows, space.vectors[SCALE_NOW], at_points, column)
     whole = left = dot(column, column)
     if not 1e-280 < whole < 1e280:
         return False
@@ -71,7 +71,7 @@ def add_column(space: Workspace, at_points: Floats) -> bool:
 def gain_of(space: Workspace, at_points: Floats) -> float:
     """How much of the squared residual this column would remove if it were added."""
     ledger, column = space.ledger, space.vectors[COLUMN]
-    _to_rows(space.rows, space.vectors[SCALE_NOW], at_points, column)
+    to_rows(space.rows, space.vectors[SCALE_NOW], at_points, column)
     whole = dot(column, column)
     left = whole - project(space.basis, ledger.columns, column, ledger.overlaps)
     ledger.work += ledger.columns // 2 + 4
@@ -117,7 +117,7 @@ def _activate_broken_bounds(space: Workspace, graph: Record) -> bool:
     fill(model, 0.0)
     for term in range(graph.terms):
         add_multiple(model, graph.weights[term], space.values[graph.roots[term]])
-    _to_rows(rows, rows.scale, model, reached)
+    to_rows(rows, rows.scale, model, reached)
     space.ledger.work += graph.terms + 8
     graph.error, changed = 0.0, False
     for row in range(len(reached)):

@@ -7,8 +7,9 @@ from symplant.base.compiling import inner
 from symplant.expr.kernels import ADD, BLEND, CONSTANT, SCALE, SUB
 from symplant.search.constants import tune
 from symplant.search.graph import BYPASS, extract, has_constant
+from symplant.search.hazards import hazard_charge
 from symplant.search.layout import NONE, Workspace
-from symplant.search.scoring import description_length, is_tame, offer_to_front
+from symplant.search.scoring import description_length, offer_to_front
 
 _STEPS = 12
 # Nats above the score to beat, at the usual price, that pruning may still win back.
@@ -21,7 +22,8 @@ def settle(space: Workspace, graph: Record, spare: Record, to_beat: float) -> No
     """Tune and prune a compact graph, and offer every stage to the front. `spare` is overwritten."""
     ledger = space.ledger
     tune(space, graph, _STEPS, to_beat + _WORTH_TUNING * ledger.price)
-    if not is_tame(space, graph):
+    graph.score += hazard_charge(space, graph)
+    if not graph.score < math.inf:
         graph.score = math.inf
         return
     offer_to_front(space, graph)
@@ -39,7 +41,8 @@ def settle(space: Workspace, graph: Record, spare: Record, to_beat: float) -> No
         failures += 1
         if _copy_with_cut(ledger, graph, cut, spare):
             tune(space, spare, _STEPS, graph.score)
-            if is_tame(space, spare):
+            spare.score += hazard_charge(space, spare)
+            if spare.score < math.inf:
                 offer_to_front(space, spare)
                 if spare.score < graph.score:
                     extract(ledger, spare, graph)

@@ -62,13 +62,14 @@ class Regression:
 
     def run(self, index: int, budget: Budget) -> Front:
         """One run. Regression under priors has its own."""
-        front, _ = search(self.problem(SEARCH_ROWS, index), None, budget, (self.seed, index), self.method)
+        problem = self.problem(SEARCH_ROWS, index)
+        front, _ = search(problem, None, budget, (self.seed, index), self.method, sketches=index > 0)
         if len(self.target) <= SEARCH_ROWS or budget.work == 0:
             return front
         # Runs saw different rows, so they are compared after tuning on the same larger set.
         common = self.problem(_FINAL_ROWS)
         common = replace(common, price=max(1.0, common.samples / (5 * SEARCH_ROWS)))
-        return Front.of(refit(common, formula) for formula in (front[len(front) // 3], front.best))
+        return Front.of(refit(common, formula, self.method) for formula in (front[len(front) // 3], front.best))
 
     def _run_until(self, deadline: float, first: int, stride: int, runs: int) -> list[Front]:
         fronts = []

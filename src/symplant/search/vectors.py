@@ -77,6 +77,16 @@ def moments(a: Floats) -> tuple[float, float]:
 
 
 @inner
+def count_sides(a: Floats, b: Floats, factor: float) -> tuple[int, int]:
+    """How often `a` is below `factor*b`, and how often above."""
+    lower = higher = 0
+    for i in range(len(a)):
+        lower += a[i] < factor * b[i]
+        higher += a[i] > factor * b[i]
+    return lower, higher
+
+
+@inner
 def extent(a: Floats) -> tuple[float, float]:
     low = high = a[0]
     for i in range(len(a)):

@@ -1,10 +1,13 @@
 """Setting up the memory and settings of one run."""
 
+import math
+
 import numpy as np
 
-from symplant.base.arrays import Floats, Record, Records
+from symplant.base.arrays import Floats, Ints, Record, Records
 from symplant.base.errors import SymplantError
 from symplant.expr import OPERATORS
+from symplant.expr.kernels import NODE
 from symplant.expr.operators import CODES
 from symplant.search.layout import (
     FRONT_SLOTS,
@@ -20,11 +23,14 @@ from symplant.search.layout import (
 from symplant.search.method import State
 from symplant.search.problem import Problem
 
+DAMAGED = "the saved state of the search is damaged, or is for other variables"
 _SHARES = {"mul": 4, "add": 2}  # of the draws of a function; the others have one each
 _ROUNDING = 1e-14  # relative to the target
+# A pole near the data is believed only if it cuts the RMSE to a third, and to far less when samples are few.
+_POLE_NATS_PER_SAMPLE, _POLE_NATS = math.log(3), 30.0
 
 
-def new_workspace(problem: Problem, seed: int) -> Workspace:
+def new_workspace(problem: Problem, random: np.random.Generator, doubts_poles: bool = True) -> Workspace:
     rows, grammar = problem.rows, problem.grammar
     ledger = np.zeros(1, LEDGER)[0]
     ledger["one"] = len(problem.points)
@@ -32,11 +38,13 @@ def new_workspace(problem: Problem, seed: int) -> Workspace:
     codes = [CODES[name] for name in grammar.functions for _ in range(_SHARES.get(name, 1))]
     ledger["functions"], ledger["function_codes"][: len(codes)] = len(codes), codes
     ledger["arguments"][-len(OPERATORS) :] = [operator.argument for operator in OPERATORS.values()]
-    ledger["adds"] = "add" in grammar.functions or "sub" in grammar.functions
-    ledger["multiplies"] = "mul" in grammar.functions
+    ledger["allows"][[*codes, CODES["constant"], CODES["scale"], CODES["shift"]]] = 1
+    # A weight of either sign makes a sum and a difference the same thing.
+    ledger["allows"][[CODES["add"], CODES["sub"], CODES["blend"]]] = bool({"add", "sub"} & set(grammar.functions))
     ledger["samples"], ledger["price"] = max(problem.samples, 2), problem.price
+    ledger["pole_charge"] = doubts_poles * (_POLE_NATS + _POLE_NATS_PER_SAMPLE * problem.samples)
     ledger["has_bounds"] = rows.first_bound < len(rows.target)
-    ledger["random"] = seed
+    ledger["random"] = random.integers(1 << 63)
     ledger["best_score"] = ledger["best_error"] = np.inf
     target, scale = rows.target[: rows.first_bound], rows.scale[: rows.first_bound]
     ledger["exact_error"] = max(_ROUNDING**2 * np.sum((scale * target) ** 2), 1e-290)
@@ -65,7 +73,7 @@ def new_graphs(problem: Problem, count: int) -> Records:
     graphs["count"], graphs["score"] = one + 1, np.inf
     nodes, traits = graphs["nodes"][:, : one + 1], graphs["traits"][:, : one + 1]
     nodes["op"][:, one], nodes["value"][:, one] = CODES["constant"], 1.0
-    traits["size"] = traits["depth"] = 1
+    traits["size"] = traits["depth"] = traits["power"] = 1
     traits["key"] = np.random.default_rng(0).integers(1 << 62, size=one + 1)
     traits["is_angle"][:, list(problem.angles)] = 1
     return graphs
@@ -73,17 +81,22 @@ def new_graphs(problem: Problem, count: int) -> Records:
 
 def load_graph(graph: Record, state: State, variables: int) -> None:
     """Put a state's model in a new graph. Kernels do not check indices, so a damaged state is refused here."""
-    nodes, roots = state["nodes"], state["roots"]
-    count, first = len(nodes), variables + 1
-    links = np.stack([nodes["left"], nodes["right"]])[:, first:]
-    if not (
-        first <= count <= first + MAX_MODEL_NODES
-        and np.count_nonzero(nodes["op"] == CODES["variable"]) == variables
+    nodes, roots, first = state.get("nodes"), state.get("roots"), variables + 1
+    if nodes is None or roots is None or not _is_model(nodes, roots, first):
+        raise SymplantError(DAMAGED)
+    graph["count"], graph["terms"] = len(nodes), len(roots)
+    graph["nodes"][first : len(nodes)], graph["roots"][: len(roots)] = nodes[first:], roots
+
+
+def _is_model(nodes: Records, roots: Ints, first: int) -> bool:
+    if nodes.dtype != NODE or roots.dtype.kind != "i" or nodes.ndim != 1 or roots.ndim != 1:
+        return False
+    links, is_variable = np.stack([nodes["left"], nodes["right"]])[:, first:], nodes["op"] == CODES["variable"]
+    return bool(
+        first <= len(nodes) <= first + MAX_MODEL_NODES
+        and np.array_equal(is_variable, np.arange(len(nodes)) < first - 1)
         and np.all((nodes["op"] >= 0) & (nodes["op"] < len(CODES)))
-        and np.all((links >= 0) & (links < np.arange(first, count)))
+        and np.all((links >= 0) & (links < np.arange(first, len(nodes))))
         and len(roots) <= MAX_TERMS + 1
-        and np.all((roots >= 0) & (roots < count))
-    ):
-        raise SymplantError("the saved state of the search is damaged, or is for other variables")
-    graph["count"], graph["terms"] = count, len(roots)
-    graph["nodes"][first:count], graph["roots"][: len(roots)] = nodes[first:], roots
+        and np.all((roots >= 0) & (roots < len(nodes)))
+    )

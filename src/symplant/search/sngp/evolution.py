@@ -9,34 +9,29 @@ import math
 
 from symplant.base.arrays import Record, Records
 from symplant.base.compiling import inner, kernel
-from symplant.expr.kernels import forward
 from symplant.search.chance import below, uniform
-from symplant.search.constants import PASSES_PER_NODE, tune
-from symplant.search.graph import extract, has_constant, is_linear
-from symplant.search.layout import NONE, RESIDUAL, Workspace
-from symplant.search.least_squares import gain_of
+from symplant.search.contest import close_contest, enter, forget_entries, open_contest
+from symplant.search.graph import extract
+from symplant.search.layout import NONE, Workspace
+from symplant.search.pool import Pool
 from symplant.search.pruning import settle
-from symplant.search.scoring import description_length
 from symplant.search.sngp.mutation import mutant, new_term
-from symplant.search.sngp.population import TRIED_SLOTS, Population, adopt, is_crowded, keep_new_nodes
-from symplant.search.vectors import dot
+from symplant.search.sngp.population import adopt, is_crowded
 
 CURRENT, BEST, TRIAL, SPARE = range(4)
 GRAPHS = 4
 LINEAR, ADD_TERM, SWAP_TERM, NUDGE_TERM, KICK, RESUME = range(6)
 _MIN_IMPROVEMENT = 1e-3  # nats
 _WANDERING = 6  # nats by which a model may trail the best and still be the one that is kicked
-_WORTH_A_TRIAL = 5  # nats that tuning may find beyond what projection promises
 _PATIENCE_PER_TERM = 4  # generations
 _KICKS_BEFORE_RESTART = 6
 _MAX_KICKED_TERMS = 3
 _SWAPS_OF_TWO = 0.15  # the share of swaps in which one new term stands in for two
 _BATCH_PER_COLUMN = 3  # building the basis and scoring the batch then cost about the same
-_PASSES_PER_MUTATION = 2
 
 
 @kernel
-def evolve(space: Workspace, population: Population, graphs: Records, until_work: int) -> None:
+def evolve(space: Workspace, population: Pool, graphs: Records, until_work: int) -> None:
     """Run generations until that much work is done. With an empty population, take up the current model first."""
     ledger, counters = space.ledger, population.counters
     current, best, trial, spare = graphs[CURRENT], graphs[BEST], graphs[TRIAL], graphs[SPARE]
@@ -89,13 +84,12 @@ def _kick(ledger: Record, counters: Record, current: Record, best: Record, trial
         counters.wants_new_tail = 1
     for _ in range(1 + below(ledger, _MAX_KICKED_TERMS) if spare.terms else 0):
         spare.roots[below(ledger, spare.terms)] = NONE
-    for slot in range(TRIED_SLOTS):
-        counters.tried[slot] = 0
+    forget_entries(counters)
     return extract(ledger, spare, trial)
 
 
 @inner
-def _propose(space: Workspace, population: Population, move: int, trial: Record) -> bool:
+def _propose(space: Workspace, population: Pool, move: int, trial: Record) -> bool:
     """Put the most promising of a batch of mutations in `trial`."""
     ledger, graph = space.ledger, population.graph
     terms = graph.terms
@@ -107,10 +101,11 @@ def _propose(space: Workspace, population: Population, move: int, trial: Record)
             second = below(ledger, terms)
             second_root = graph.roots[second]
         graph.roots[focus] = graph.roots[second] = NONE
-    extract(ledger, graph, trial)
-    tune(space, trial, 0, math.inf)
+    open_contest(space, population, trial, move, old_root, move == NUDGE_TERM)
+    if move == LINEAR:
+        population.counters.to_beat = graph.score  # a variable has nothing to tune
     graph.roots[focus] = old_root
-    winner = _screen(space, population, move, old_root, trial)
+    winner = _screen(space, population, move, old_root)
     graph.roots[focus], graph.terms = winner, max(terms, focus + 1)
     has_trial = winner != NONE and extract(ledger, graph, trial)
     graph.roots[second] = second_root
@@ -119,19 +114,11 @@ def _propose(space: Workspace, population: Population, move: int, trial: Record)
 
 
 @inner
-def _screen(space: Workspace, population: Population, move: int, old_root: int, rest: Record) -> int:
-    """The best new term beside those of `rest`, which the basis spans. Each best so far stays in the tail."""
-    ledger, graph, counters = space.ledger, population.graph, population.counters
-    error = dot(space.vectors[RESIDUAL], space.vectors[RESIDUAL])
-    context = move
-    for term in range(rest.terms):
-        context += rest.traits[rest.roots[term]].key
-    size = rest.size + 3 - (graph.traits[old_root].size + 3 if move == NUDGE_TERM else 0)
-    winner, winning_slot = NONE, 0
-    to_beat = graph.score + (0.0 if move == LINEAR else _WORTH_A_TRIAL * ledger.price)
+def _screen(space: Workspace, population: Pool, move: int, old_root: int) -> int:
+    """The winner of a batch of mutations."""
+    ledger, graph = space.ledger, population.graph
     batch = ledger.one + 1 if move == LINEAR else _BATCH_PER_COLUMN * (8 + ledger.columns)
     for draw in range(batch):
-        graph.count = counters.kept
         if move == LINEAR or (draw == 0 and move == ADD_TERM):
             node = ledger.one - draw
         elif move == ADD_TERM and graph.terms > 0 and uniform(ledger) < 0.3:
@@ -140,39 +127,5 @@ def _screen(space: Workspace, population: Population, move: int, old_root: int, 
             node = new_term(ledger, population)
         else:
             node = mutant(ledger, population, old_root, move == NUDGE_TERM)
-        ledger.work += _PASSES_PER_MUTATION
-        while node > ledger.one and is_linear(graph.nodes[node].op) and move != NUDGE_TERM:
-            node = graph.nodes[node].right
-        if node == NONE or node == old_root or graph.traits[node].is_angle:
-            continue
-        if node > ledger.one and is_linear(graph.nodes[node].op):
-            continue
-        slot = (context + graph.traits[node].key) % TRIED_SLOTS
-        if counters.tried[slot]:
-            continue
-        forward(graph.nodes, counters.kept, graph.count, population.values)
-        ledger.work += PASSES_PER_NODE * (graph.count - counters.kept)
-        gain = gain_of(space, population.values[node])
-        total_size = size + (graph.traits[node].size if node != ledger.one else -1)
-        constants = rest.constants + 1 + (0 if move == NUDGE_TERM else _count_constants(ledger, graph, node))
-        expected = description_length(ledger, max(error - gain, 0.0), total_size, constants)
-        if gain > 0 and expected < to_beat:
-            winner, winning_slot, to_beat = node, slot, expected
-            keep_new_nodes(ledger, population)
-    graph.count = counters.kept
-    counters.tried[winning_slot] |= winner != NONE
-    return winner
-
-
-@inner
-def _count_constants(ledger: Record, graph: Record, root: int) -> int:
-    pending, waiting, count = ledger.marks, 1, 0
-    pending[0] = root
-    while waiting:
-        waiting -= 1
-        if pending[waiting] > ledger.one:
-            node = graph.nodes[pending[waiting]]
-            count += has_constant(node.op)
-            pending[waiting], pending[waiting + 1] = node.left, node.right
-            waiting += 1 + (node.left != node.right)
-    return count
+        enter(space, population, node)
+    return close_contest(population.counters)

@@ -5,60 +5,42 @@ do not vary over the points, so they are kept as scalars. The graph's roots are 
 """
 
 import math
-from typing import NamedTuple
 
 import numpy as np
 
 from symplant.base.arrays import Floats, Record
 from symplant.base.compiling import inner
-from symplant.expr.kernels import ADD, BLEND, DIV, MUL, SUB, forward, value_of
-from symplant.search.chance import below, magnitude, uniform
-from symplant.search.constants import PASSES_PER_NODE
+from symplant.expr.kernels import BLEND
+from symplant.search.chance import below, uniform
+from symplant.search.contest import CONTEST_FIELDS
 from symplant.search.graph import append, transplant
-from symplant.search.layout import MAX_DEPTH, MAX_LIBRARY_NODES, NONE
-from symplant.search.vectors import moments
+from symplant.search.layout import MAX_LIBRARY_NODES, NONE
+from symplant.search.pool import POOL_FIELDS, Pool, compute_new_nodes
+from symplant.search.variation import transformed_variable
 
 HEAD_NODES = 16
-TRIED_SLOTS = 1 << 13
 _BASIC_CONSTANTS = (1.0, 2.0, 0.5, math.pi)
-_HEAD_FUNCTIONS = (ADD, SUB, MUL, DIV)
 _MAX_TRANSFORMED = 8
 _LIBRARY_NODES = MAX_LIBRARY_NODES // 2  # the other half is room for a generation's mutations
 
 COUNTERS = np.dtype(
     [
+        *POOL_FIELDS,
+        *CONTEST_FIELDS,
         ("stale", "i8"),  # generations since the model last improved
         ("failed_kicks", "i8"),
         ("linear_start", "i8"),  # set while the run is still gathering a sparse linear model
         ("wants_new_tail", "i8"),
-        ("kept", "i8"),  # the nodes before this one have their values and traits computed
         ("model_nodes", "i8"),
         ("head", "f8", (HEAD_NODES,)),
-        ("path", "i8", (4 * MAX_DEPTH,)),
-        ("tried", "u1", (TRIED_SLOTS,)),  # the moves tried since the last kick, by hash
+        ("head_share", "f8"),  # of the scales, that come from the head
+        ("tail_share", "f8"),  # of the operands, that are any node of the population
     ]
 )
 
 
-class Population(NamedTuple):
-    graph: Record
-    values: Floats  # (nodes, points)
-    counters: Record
-
-
 @inner
-def keep_new_nodes(ledger: Record, population: Population) -> None:
-    """Make the computed nodes at the end of the tail available as operands."""
-    graph = population.graph
-    for i in range(population.counters.kept, graph.count):
-        centre, variance = moments(population.values[i])
-        graph.traits[i].centre, graph.traits[i].spread = centre, math.sqrt(variance)
-        ledger.work += 2
-    population.counters.kept = graph.count
-
-
-@inner
-def adopt(ledger: Record, population: Population, model: Record) -> None:
+def adopt(ledger: Record, population: Pool, model: Record) -> None:
     """Point the identity nodes at a model. A tail that has grown too long is started afresh."""
     graph, counters = population.graph, population.counters
     first = ledger.one + 1
@@ -72,13 +54,11 @@ def adopt(ledger: Record, population: Population, model: Record) -> None:
             transformed_variable(ledger, graph)
     else:
         transplant(ledger, model, graph)
-    forward(graph.nodes, max(counters.kept, first), graph.count, population.values)
-    ledger.work += PASSES_PER_NODE * (graph.count - counters.kept)
-    keep_new_nodes(ledger, population)
+    compute_new_nodes(ledger, population)
 
 
 @inner
-def is_crowded(ledger: Record, population: Population) -> bool:
+def is_crowded(ledger: Record, population: Pool) -> bool:
     return bool(population.graph.count > ledger.one + 1 + population.counters.model_nodes + _LIBRARY_NODES)
 
 
@@ -88,29 +68,9 @@ def _draw_head(ledger: Record, head: Floats) -> None:
         if i < len(_BASIC_CONSTANTS):
             head[i] = _BASIC_CONSTANTS[i]
         else:
-            function = _HEAD_FUNCTIONS[below(ledger, len(_HEAD_FUNCTIONS))]
-            value = value_of(function, head[below(ledger, i)], head[below(ledger, i)], 0.0)
+            a, b, chance = head[below(ledger, i)], head[below(ledger, i)], uniform(ledger)
+            value = a + b if chance < 0.25 else a - b if chance < 0.5 else a * b if chance < 0.75 else a / b
             head[i] = value if 0.05 < abs(value) < 20 else 1.0
-
-
-@inner
-def blend(ledger: Record, graph: Record, base: int, extra: int, low: float, high: float) -> int:
-    """`base + c*extra`, where the extra part varies between `low` and `high` times as much as the base."""
-    if base == NONE or extra == NONE or base == extra or not ledger.adds or not graph.traits[extra].spread > 0:
-        return NONE
-    ratio = (1.0 if graph.traits[base].is_angle else graph.traits[base].spread) / graph.traits[extra].spread
-    sign = 1.0 if uniform(ledger) < 0.5 else -1.0
-    return append(ledger, graph, BLEND, base, extra, sign * ratio * magnitude(ledger, low, high))
-
-
-@inner
-def transformed_variable(ledger: Record, graph: Record) -> int:
-    """A weighted sum of a few variables. The function that takes it adds the scale and the offset."""
-    node = below(ledger, ledger.one)
-    while True:
-        node = blend(ledger, graph, node, below(ledger, ledger.one), 0.2, 3.0)
-        if node == NONE or uniform(ledger) < 0.75:
-            return node
 
 
 @inner
@@ -120,7 +80,7 @@ def leading_terms(ledger: Record, graph: Record) -> int:
     Saturation, stiction and sensors act on a total, such as the net force, rather than on its parts.
     """
     node, unit, ceiling = NONE, 1.0, math.inf
-    for place in range(2 + (uniform(ledger) < 0.3) if ledger.adds else 1):
+    for place in range(2 + (uniform(ledger) < 0.3) if ledger.allows[BLEND] else 1):
         chosen, largest = NONE, 0.0
         for term in range(graph.terms):
             share = abs(graph.weights[term]) * graph.traits[graph.roots[term]].spread
