@@ -9,9 +9,11 @@ from symplant.cli.options import (
     cluster_option,
     form_options,
     loop_options,
+    prior_options,
     role_options,
     search_options,
     selection_options,
+    start_option,
     take_roles,
 )
 from symplant.cli.using import model_argument
@@ -25,6 +27,8 @@ _logs = click.argument("logs", metavar="LOG...", nargs=-1, required=True)
 @form_options
 @selection_options
 @search_options
+@prior_options
+@start_option
 @click.option("--seconds", type=float, metavar="S", help="Search for this long instead of a set effort.")
 @loop_options
 @cluster_option
@@ -33,7 +37,7 @@ def fit(logs: tuple[str, ...], output: str | None, **options: Any) -> None:
     """Learn equations from logs."""
     roles = take_roles(options)
     if output:
-        check_not_an_input(output, logs)
+        check_not_an_input(output, [*logs, *filter(None, [options["priors"], options["start"]])])
         check_writable(output)
 
     from symplant.dynamics import fitting
@@ -52,13 +56,15 @@ def fit(logs: tuple[str, ...], output: str | None, **options: Any) -> None:
 @click.command()
 @model_argument
 @_logs
+@prior_options
 @click.option("-o", "--output", metavar="FILE", required=True, help="Where to save the refitted model.")
-def refit(model_path: str, logs: tuple[str, ...], output: str) -> None:
+def refit(model_path: str, logs: tuple[str, ...], output: str, prior: tuple[str, ...], priors: Any) -> None:
     """Fit the constants of a model to other logs."""
     from symplant.dynamics.storage import load_model
+    from symplant.dynamics.summary import summary
 
-    check_not_an_input(output, logs)
+    check_not_an_input(output, [*logs, *filter(None, [priors])])
     check_writable(output)
-    model = load_model(model_path).refit(list(logs))
+    model = load_model(model_path).refit(list(logs), [priors, prior])
     model.save(output)
-    click.echo(model)
+    click.echo(summary(model))

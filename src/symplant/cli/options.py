@@ -95,6 +95,7 @@ selection_options = _together(
     click.option("--samples", type=int, metavar="N", help="Learn each equation from this many samples."),
 )
 cluster_option = click.option("--cluster", metavar="ADDRESS", help="A Dask scheduler whose workers make the runs.")
+start_option = click.option("--start", metavar="MODEL", help="A mechanistic model; only what it misses is learnt.")
 loop_options = _together(
     click.option("--n0", type=int, metavar="N", help="Samples to start from."),
     click.option("--ns", type=int, metavar="N", help="Samples taken in each iteration."),

@@ -8,7 +8,15 @@ import click
 
 from symplant.base.errors import SymplantError, check_positive
 from symplant.base.files import check_not_an_input
-from symplant.cli.options import form_options, role_options, search_options, selection_options, take_roles
+from symplant.cli.options import (
+    form_options,
+    prior_options,
+    role_options,
+    search_options,
+    selection_options,
+    start_option,
+    take_roles,
+)
 
 if TYPE_CHECKING:
     from symplant.dynamics.streaming.learner import Event
@@ -20,6 +28,8 @@ if TYPE_CHECKING:
 @form_options
 @selection_options
 @search_options
+@prior_options
+@start_option
 @click.option("--seconds", type=float, metavar="S", help="Let each search take this long instead of a set effort.")
 @click.option("--capacity", type=int, default=4_096, metavar="ROWS", help="How many older rows to keep.")
 @click.option("--idle", type=float, metavar="S", help="Finish when the file has not grown for this long.")
@@ -31,7 +41,7 @@ def watch(log: str, output: str, checkpoint: str | None, idle: float | None, **o
     if idle is not None:
         check_positive("--idle", idle)
     for path in (output, checkpoint):
-        check_not_an_input(path, [log])
+        check_not_an_input(path, [log, *filter(None, [options["priors"], options["start"]])])
 
     from symplant.dynamics.streaming.learner import Learner
     from symplant.workflows import watching

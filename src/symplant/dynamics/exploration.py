@@ -3,6 +3,7 @@
 import math
 from collections.abc import Collection, Sequence
 from itertools import chain
+from operator import methodcaller
 from typing import NamedTuple
 
 import numpy as np
@@ -13,6 +14,7 @@ from symplant.dynamics.regressors import Recording, Regressors, order_of
 from symplant.dynamics.settings import Settings
 from symplant.dynamics.sketch import Limit, Term, terms_of
 from symplant.dynamics.structure import Plan
+from symplant.priors.steering import SteeredTrial
 from symplant.search import Budget, Front, Grammar
 from symplant.selection import Trial
 
@@ -60,7 +62,7 @@ def explore(plans: Sequence[Plan], settings: Settings, seconds: float | None, sl
     share = seconds and seconds * min(worker_count(settings.jobs), len(jobs)) / len(jobs)
     limits = end_stops(plans[0].recording)
 
-    def posed(job: tuple[int, int, int]) -> tuple[Regressors, Trial | None]:
+    def posed(job: tuple[int, int, int]) -> tuple[Regressors, Trial | SteeredTrial | None]:
         plan, run, state = job
         kind = _KINDS[run % len(_KINDS)]
         hidden = frozenset(() if kind.sees_slow_levels else slow)
@@ -69,7 +71,7 @@ def explore(plans: Sequence[Plan], settings: Settings, seconds: float | None, sl
         return regressors, _trial(regressors, kind, own_limits, settings, share, (settings.seed, *job))
 
     pairs = spread(posed, jobs, settings.jobs)
-    fronts = iter(distribute(Trial.run, [trial for _, trial in pairs if trial], settings.jobs, "searching"))
+    fronts = iter(distribute(methodcaller("run"), [trial for _, trial in pairs if trial], settings.jobs, "searching"))
     found = (_offers(regressors, trial, next(fronts)) if trial else ([], []) for regressors, trial in pairs)
     findings = []
     for plan, run in runs:
@@ -85,7 +87,11 @@ def _trial(
     settings: Settings,
     seconds: float | None,
     seed: tuple[int, ...],
-) -> Trial | None:
+) -> Trial | SteeredTrial | None:
+    if (guide := settings.guide) is not None:
+        if guide.is_complete(regressors.state):
+            return None
+        regressors = guide.remainder(regressors)
     recording, order, span = regressors.recording, order_of(regressors.taps), kind.span
     while len(starts := recording.rows(order, span)) < _LEAST_SUMS * span * recording.stride / 2 and span > 1:
         span //= 2
@@ -106,10 +112,12 @@ def _trial(
     problem = regressors.problem(starts, span, grammar)
     work = math.sqrt(settings.effort) * max(_LEAST_WORK, _WORK_PER_POINT * problem.points.shape[1])
     budget = Budget(math.inf, seconds) if seconds else Budget(work * (_PLAIN_WORK if kind.is_plain else 1))
+    if guide is not None and regressors.state in guide.knowledge.states:
+        return SteeredTrial(problem, guide.steering(regressors), budget, seed, settings.method)
     return Trial(problem, budget, seed, settings.method)
 
 
-def _offers(regressors: Regressors, trial: Trial, front: Front) -> tuple[list[Term], list[Term]]:
+def _offers(regressors: Regressors, trial: Trial | SteeredTrial, front: Front) -> tuple[list[Term], list[Term]]:
     thrift = max(_THRIFT, trial.problem.samples / 50)
     thrifty = min(front, key=lambda formula: formula.score + (thrift - 1) * formula.charge)
     return terms_of(front.best, regressors), terms_of(thrifty, regressors)

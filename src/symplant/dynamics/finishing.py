@@ -38,6 +38,8 @@ def finished(identification: Identification, whole: Recording) -> Equations:
     layout = covering_layout(whole, sketch.equations.history_rows, identification.horizon)
     if layout.lengths.sum() > 1.2 * judge.layout.lengths.sum():
         candidate = sketch.with_values(refine_in_chunks(sketch, whole.track, layout, identification.settings.jobs))
+        if identification.settings.guide is not None:
+            candidate = judge.refined(candidate, course, 0) or sketch
         sketch = candidate if identification.is_safe(candidate) else sketch
     return sketch.equations
 
@@ -54,8 +56,7 @@ def _with_long_windows(identification: Identification, sketch: Sketch) -> Sketch
     layout = Layout(*(np.concatenate(pair) for pair in zip(astuple(judge.layout), astuple(long), strict=True)))
     course = Course(judge.track, layout, judge.orders[equations.stride], equations.stride)
     course.importance = judge.course(equations.stride).importance
-    values = refine(Simulator(course, *sketch.parametrised()), sketch.values, 25)
-    candidate = sketch if values is None else sketch.with_values(values)
+    candidate = judge.refined(sketch, course, 25) or sketch
     return candidate if identification.is_safe(candidate) else sketch
 
 

@@ -10,6 +10,8 @@ from symplant.base.arrays import Bools
 from symplant.base.errors import warn
 from symplant.base.workers import interruptible, on_cluster
 from symplant.dynamics import structure
+from symplant.dynamics.briefing import guided, with_knowledge_read
+from symplant.dynamics.certification import certified, sound_equations, with_soft_points
 from symplant.dynamics.equations import Equations
 from symplant.dynamics.evaluation import Evaluation, evaluate_track
 from symplant.dynamics.excerpts import excerpt
@@ -37,9 +39,10 @@ def fit(log: Log, **options: Any) -> Model:
     order, delay, continuous: the form of the equations.
     method, functions, terms, depth: the search, and what it may write.
     select, samples, n0, ns, nr, ni, initial, holdout, holdout_ratio, threshold, stop: which samples to learn from.
+    priors, start: statements that the model has to obey, and a model to build on; see docs/priors.md.
     effort, seconds, seed, jobs, cluster: how long, how repeatable, and on which cores.
     """
-    settings = Settings.of(options)
+    settings = with_knowledge_read(Settings.of(options))
     # A threaded BLAS would compete with the runs, and its sums would depend on the number of cores.
     with interruptible(), threadpool_limits(1), on_cluster(settings.cluster):
         return fit_prepared(prepare(log, settings.continuous, settings.jobs), settings)
@@ -47,9 +50,13 @@ def fit(log: Log, **options: Any) -> Model:
 
 def fit_prepared(prepared: Prepared, settings: Settings, earlier: Equations | None = None) -> Model:
     """`earlier` is a model of the same system, for the search to go on from."""
+    if settings.priors or settings.start:
+        settings = guided(settings, prepared, _split(prepared.recording, settings.seed)[0])
     if settings.is_selective:
-        return _fit_on_selection(prepared, settings)
-    return _fit_for_simulation(prepared, settings, Sketch.of(earlier) if earlier else None)
+        model = _fit_on_selection(prepared, settings)
+    else:
+        model = _fit_for_simulation(prepared, settings, Sketch.of(earlier) if earlier else None)
+    return certified(model, prepared.recording, settings)
 
 
 def _split(recording: Recording, seed: int) -> tuple[Recording, Bools]:
@@ -66,10 +73,10 @@ def _fit_for_simulation(whole: Prepared, settings: Settings, earlier: Sketch | N
     estimate = _estimate(prepared, working, reserved, identification.best.sketch.equations, horizon)
     identification.extend_to(prepared.recording)
     identification.fill_front()
-    equations = finished(identification, whole.recording)
+    equations = sound_equations(identification, finished(identification, whole.recording))
     return replace(
         model_of(whole, equations, horizon),
-        front=front_of(identification, equations),
+        front=with_soft_points(front_of(identification, equations), identification),
         baseline=linear_model(equations, prepared.recording.complete),
         uncertainty=uncertainty_of(identification, estimate),
         estimate=estimate,
@@ -95,7 +102,10 @@ def _fit_on_selection(prepared: Prepared, settings: Settings) -> Model:
 
 
 def plans_for(log: Log, recording: Recording, settings: Settings, strided: bool = True) -> list[structure.Plan]:
+    guide = settings.guide
+    strided = strided and (guide is None or guide.allows_strides)
     plans = structure.plans(recording, settings.orders(log.roles), settings.delays(log.roles), strided)
+    plans = plans if guide is None else list(map(guide.widened, plans))
     order = max(order_of(taps) for taps in plans[0].taps)
     if len(recording.rows(order)) < 2:
         raise TooFewSamples(

@@ -28,7 +28,7 @@ def grow(
     for _ in range(rounds):
         if is_late() or failures >= _FAILED_ROUNDS:
             break
-        offered = [term for term in spares.draw(verdict.sketch, random) if term[::2] not in refused]
+        offered = [term for term in judge.admissible(spares.draw(verdict.sketch, random)) if term[::2] not in refused]
         linearised = _Linearised.of(judge, verdict.sketch, offered)
         path = list(linearised.improvements(spares.max_terms, refused, 1.0))
         outcome = judge.judge(path[-1][1], _EVALUATIONS) if path else None
@@ -66,7 +66,8 @@ def shrink(judge: Judge, verdict: Verdict, is_late: Callable[[], bool]) -> None:
         for _ in range(max(1, len(verdict.sketch.free_terms) // 3)):
             active[linearised.best_drops(active)[0]] = False
         smaller = judge.judge(linearised.sketch_of(active), _EVALUATIONS // 2)
-        if smaller is None:
+        # Priors may put back the terms that were dropped.
+        if smaller is None or len(smaller.sketch.free_terms) >= len(verdict.sketch.free_terms):
             return
         verdict = smaller
 

@@ -4,6 +4,7 @@ import math
 import time
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import partial
 from itertools import chain, pairwise, takewhile
 from statistics import median
 
@@ -12,6 +13,7 @@ import numpy as np
 from symplant.base.workers import interrupted, spread
 from symplant.dynamics.exploration import Finding, explore
 from symplant.dynamics.growth import grow, shrink
+from symplant.dynamics.guided_judging import GuidedJudge
 from symplant.dynamics.judging import Judge, Verdict, ranked
 from symplant.dynamics.prices import is_plain
 from symplant.dynamics.regressors import Recording, order_of
@@ -87,7 +89,8 @@ class Identification:
         rows = int(rows * math.sqrt(max(self.settings.effort, 1)))
         longest = max(self._orders)
         horizons = [self.horizon, max(1, self.horizon // _SHORT_WINDOWS // longest) * longest]
-        return Judge(
+        judge = Judge if self.settings.guide is None else partial(GuidedJudge, self.settings.guide)
+        return judge(
             recording.track,
             lay_out(recording, lead, horizons, rows, self.settings.seed),
             self._orders,
@@ -96,7 +99,8 @@ class Identification:
         )
 
     def _sketch(self, finding: Finding, terms: Sequence[Term]) -> Sketch:
-        return Sketch(finding.plan.recording.frame(), tuple(terms), finding.limits)
+        sketch = Sketch(finding.plan.recording.frame(), tuple(terms), finding.limits)
+        return sketch if self.settings.guide is None else self.settings.guide.whole(sketch)
 
     def _shorten_horizon_if_unstable(self, recording: Recording) -> None:
         """Over a long window no true model of an unstable plant beats a false one that settles."""
@@ -138,7 +142,7 @@ class Identification:
     def _carried_over(self, earlier: Sketch | None) -> list[Verdict]:
         if earlier is None or earlier.equations.order > self._orders.get(earlier.frame.stride, 0):
             return []
-        return self._judged([earlier], None)
+        return self._judged([earlier if self.settings.guide is None else self.settings.guide.adopted(earlier)], None)
 
     def _assembled(self, starts: Sequence[Sketch]) -> list[Verdict]:
         """With several states, one poor equation spoils the others' errors. So each equation is tried in turn

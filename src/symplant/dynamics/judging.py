@@ -92,6 +92,15 @@ class Judge:
             return verdict
         return None
 
+    def refined(self, sketch: Sketch, course: Course, evaluations: int) -> Sketch | None:
+        """With its constants fitted to other windows; None if it diverges there."""
+        values = refine(Simulator(course, *sketch.parametrised()), sketch.values, evaluations)
+        return None if values is None else sketch.with_values(values)
+
+    def admissible(self, terms: list[Term]) -> list[Term]:
+        """The spare terms that are worth trying. Priors rule some out."""
+        return terms
+
     def calibrate(self) -> list[Verdict]:
         """Weigh errors against size by how much evidence the best residuals hold, and score all verdicts again."""
         counts = [verdict.independent for verdict in ranked(self.verdicts)[: (len(self.verdicts) + 1) // 2]]

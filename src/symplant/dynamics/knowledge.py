@@ -28,6 +28,7 @@ class Knowledge:
     priors: tuple[Prior, ...]
     scope: Scope
     _demands: dict[tuple[str, tuple[Expr, ...]], Demands] = field(default_factory=dict)
+    _outcomes: dict[tuple[str, Expr], Checked] = field(default_factory=dict)
 
     @classmethod
     def of(cls, sources: Sources, frame: Equations, ranges: Mapping[str, tuple[float, float]]) -> "Knowledge":
@@ -50,11 +51,16 @@ class Knowledge:
         return self._demands[state, leaves]
 
     def check(self, equations: Equations) -> Checked:
-        changes = {state: change_of(equations, state) for state in self.states}
-        parts = [check(self.demands(state, change.variables()), change) for state, change in changes.items()]
+        parts = [self._checked(state, change_of(equations, state)) for state in self.states]
         by_text = {status.statement: status for part in parts for status in part.statuses}
         counterexamples = {condition: probes for part in parts for condition, probes in part.counterexamples.items()}
         return Checked(tuple(by_text[prior.text] for prior in self.priors), counterexamples)
+
+    def _checked(self, state: str, change: Expr) -> Checked:
+        """The points of a front share many of their equations."""
+        if (state, change) not in self._outcomes:
+            self._outcomes[state, change] = check(self.demands(state, change.variables()), change)
+        return self._outcomes[state, change]
 
     def soft_violations(self, equations: Equations) -> dict[str, float]:
         """By state, in the units of its equation."""

@@ -191,11 +191,14 @@ class Model:
     def evaluate(self, log: Any, horizon: int | None = None, warmup: int | None = None) -> Evaluation:
         return evaluation.evaluate(self, self.read(log), horizon, warmup)
 
-    def refit(self, log: Any) -> "Model":
-        """The same equations with their constants fitted to a log: the named ones if there are any, or else all."""
+    def refit(self, log: Any, priors: Sources = None) -> "Model":
+        """The same equations with their constants fitted to a log: the named ones if there are any, or else all.
+
+        They keep to the model's priors, and to any more that are given.
+        """
         from symplant.dynamics.refitting import refit
 
-        return refit(self, self.read(log))
+        return refit(self, self.read(log), priors)
 
     def check(self, priors: Sources = None, log: Any = None) -> tuple[PriorStatus, ...]:
         """How the equations stand to priors, by default their own. Open ranges are the log's, or those of training."""

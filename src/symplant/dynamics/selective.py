@@ -47,6 +47,8 @@ class Pool:
         self.schedule, self.samples = _schedule(settings, len(self.buffer_rows), len(self.held_rows))
         states = self.recording.states
         self.regressors = [Regressors(self.recording, *pair) for pair in zip(states, plan.taps, strict=True)]
+        if settings.guide is not None:
+            self.regressors = list(map(settings.guide.remainder, self.regressors))
         self.thresholds = _thresholds(settings, states)
         self._samples = [(own.samples(self.buffer_rows), own.samples(self.held_rows)) for own in self.regressors]
 
@@ -54,8 +56,9 @@ class Pool:
         settings, selectors = self.settings, []
         for state, (own, samples) in enumerate(zip(self.regressors, self._samples, strict=True)):
             pose = partial(Problem.regression, grammar=settings.grammar, angles=own.angles)
+            steered = pose if settings.guide is None else settings.guide.posing(own, pose, seed)
             selectors.append(
-                Selector(*samples, pose, selection, self.schedule, (seed, state), settings.method, settings.effort)
+                Selector(*samples, steered, selection, self.schedule, (seed, state), settings.method, settings.effort)
             )
         return selectors
 
@@ -135,6 +138,12 @@ class SelectiveFit:
         return selector.trials(thoroughness), selector.trials_without_drift(thoroughness)
 
     def _equations(self) -> Equations:
+        pool, terms = self.pool, []
+        if (guide := self.settings.guide) is not None:
+            for state, round_ in sorted(self._rounds.items()):
+                formulas = [round_.best, *(round_.models[place] for place in np.argsort(round_.errors))]
+                terms += guide.on_samples(pool.regressors[state], pool.buffer_rows[round_.taken], formulas)
+            return Sketch(pool.recording.frame(), tuple(terms)).equations
         return self.pool.equations([round_.best for _, round_ in sorted(self._rounds.items())])
 
 

@@ -6,12 +6,15 @@ from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
 from symplant.base.errors import SymplantError, check_count, check_positive, suggest
+from symplant.base.files import PathLike
 from symplant.logs import Roles
+from symplant.priors.sources import Sources
 from symplant.search import Grammar
 from symplant.search.runner import method_named
 from symplant.selection import SELECTIONS
 
 if TYPE_CHECKING:
+    from symplant.dynamics.guidance import Guide
     from symplant.dynamics.model import Model
 
 MAX_ORDER = 50
@@ -47,11 +50,15 @@ class Settings:
     holdout_ratio: float = 1 / 3
     threshold: float | Mapping[str, float] | None = None
     stop: Callable[["Model"], bool] | None = field(default=None, compare=False)
+    prior: Sources = field(default=None, compare=False)
+    priors: Sources = field(default=None, compare=False)
+    start: "Model | PathLike | None" = field(default=None, compare=False)
+    guide: "Guide | None" = field(default=None, compare=False)  # no option: what the last three mean for one log
 
     @classmethod
     def of(cls, options: Mapping[str, Any]) -> "Settings":
         """From keywords, in which None stands for the default."""
-        known = [option.name for option in fields(cls)]
+        known = [option.name for option in fields(cls) if option.name != "guide"]
         for name in options:
             if name not in known:
                 raise SymplantError(f"there is no option {name!r}; {suggest(name, known)}")

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from symplant.expr import Expr, variable
+from symplant.expr import Expr, simplify, variable
 from symplant.priors.algebra import has_term
 from symplant.priors.conditions import Condition
 from symplant.priors.demands import Demands
@@ -123,6 +123,11 @@ def _status(prior: Prior, proofs: Mapping[Condition, str | None], catches: Mappi
 
 def _term_status(prior: Prior, expr: Expr, demands: Demands) -> PriorStatus:
     sides = [expr, expr + variable(prior.output)] if demands.scope.form == "next" else [expr]
+    # An equation that is held between end stops still has its terms.
+    free = simplify(sides[-1])
+    while free.op in ("min", "max") and free.args[1].is_constant:
+        free = free.args[0]
+        sides += [free, free - variable(prior.output)]
     if all(any(has_term(side, term) for side in sides) for term in prior.arguments):
         return PriorStatus(prior.text, PROVED, proof=ALGEBRA)
     return PriorStatus(prior.text, VIOLATED, violation=math.inf)

@@ -9,6 +9,7 @@ from typing import NamedTuple
 from symplant.base.errors import SymplantError
 from symplant.expr import Expr, call, derivative, number, simplify, total, variable
 from symplant.expr.program import Program
+from symplant.priors.region import OpenRange
 from symplant.priors.statements import MIRRORS, OUTPUT, SHAPES, Prior, Scope
 
 Place = Mapping[Expr, Expr]
@@ -65,7 +66,13 @@ def conditions_of(prior: Prior, leaves: Sequence[Expr], scope: Scope) -> list[Co
     try:
         return [] if prior.kind == "contains" else _Builder(prior, leaves, scope).conditions()
     except SymplantError as error:
-        raise SymplantError(f"in the prior '{prior.text}': {error}") from None
+        raise type(error)(f"in the prior '{prior.text}': {error}") from None
+
+
+def solved(claim: Expr) -> Expr | None:
+    """The output at which an affine claim is zero, unless the output's factor varies."""
+    factor = derivative(claim, OUTPUT)
+    return simplify(claim.substitute({OUTPUT: ZERO}) / -factor) if factor.is_constant else None
 
 
 def _partner(leaf: Expr) -> Expr:
@@ -147,7 +154,7 @@ class _Builder:
     def _width(self, leaf: Expr) -> float:
         low, high = self._range(leaf)
         if low == high:
-            raise SymplantError(f"{leaf} never moves from {low:g}; add 'when LOW <= {leaf} <= HIGH'")
+            raise OpenRange(f"{leaf} never moves from {low:g}; add 'when LOW <= {leaf} <= HIGH'")
         return high - low
 
     def _condition(self, pattern: _Pattern) -> Condition:

@@ -26,7 +26,7 @@ def warn_of_conflicts(demands: Demands, free: Function, error: float, points: Fl
     noise = max(float(np.sqrt(np.mean((free(points) - target) ** 2))), 1e-300)
     if not (error > _LEAST_RATIO * noise and count * math.log(error / noise) > _LEAST_NATS):
         return
-    limit = max(noise * min(max(30 / math.sqrt(count), 1.0), 3.0), _LEAST_SHARE * float(np.std(target)))
+    limit = max(noise * min(max(60 / math.sqrt(count), 1.5), 3.0), _LEAST_SHARE * float(np.std(target)))
     named = set()
     for condition in demands.hard:
         probes = _among_samples(condition, demands, points)

@@ -1,18 +1,18 @@
 """All that the priors ask of one equation."""
 
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 
 import numpy as np
 
 from symplant.base.arrays import Floats
-from symplant.base.errors import SymplantError
 from symplant.expr import Expr, simplify
 from symplant.expr.program import Program
 from symplant.expr.simplification import expand
 from symplant.priors.algebra import has_term
 from symplant.priors.conditions import ONE, Condition, conditions_of
 from symplant.priors.probes import Function, Probes, even_draw, probes_at, searching_draw
+from symplant.priors.region import OpenRange
 from symplant.priors.statements import Prior, Scope
 
 _POOL = 300
@@ -67,8 +67,7 @@ class Demands:
         return np.random.default_rng(0).uniform(ends[:, :1], ends[:, 1:], (len(ends), _TYPICAL_POINTS))
 
     def function(self, expr: Expr) -> Function:
-        program = Program.compile([expr], self.leaves)
-        return lambda points: program(points)[0]
+        return partial(_only_output, Program.compile([expr], self.leaves))
 
     def unit(self, function: Function) -> float:
         """The usual size of the function, beside which rounding is judged."""
@@ -95,6 +94,10 @@ class Demands:
         return probes.take(np.flatnonzero(probes.leverage > 0)[:count])
 
 
+def _only_output(program: Program, points: Floats) -> Floats:
+    return program(points)[0]
+
+
 def _pool(condition: Condition) -> Probes:
     random = np.random.default_rng(0)
     for count in (_POOL, _MOST_DRAWS):
@@ -103,5 +106,5 @@ def _pool(condition: Condition) -> Probes:
         if 4 * len(rows) > min(_POOL, len(probes.offset)):
             break
     if len(rows) == 0:
-        raise SymplantError(f"the prior '{condition.prior.text}' asks nothing at any point of its ranges")
+        raise OpenRange(f"the prior '{condition.prior.text}' asks nothing at any point of its ranges")
     return probes.take(rows[:: 1 + len(rows) // (2 * _POOL)])

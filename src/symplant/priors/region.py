@@ -13,6 +13,10 @@ _LEAST = 1e-300
 _LARGEST = 1e100
 
 
+class OpenRange(SymplantError):
+    """A statement leaves a range to the data, and the data gives none. More data may."""
+
+
 class End(NamedTuple):
     """`side * leaf >= side * value`, or `>` if strict."""
 
@@ -62,7 +66,7 @@ class Region:
         if not low <= high:
             name = variable(leaf.name)
             cause = "the data does not reach there" if known else "the model has no range of it from data"
-            raise SymplantError(f"{name} needs both ends, since {cause}; add 'when LOW <= {name} <= HIGH'")
+            raise OpenRange(f"{name} needs both ends, since {cause}; add 'when LOW <= {name} <= HIGH'")
         inset = _INSIDE * (high - low)
         return low + inset * bool(lower and lower[1]), high - inset * bool(upper and not upper[1])
 

@@ -13,7 +13,7 @@ from symplant.priors.consensus import TIE, by_consensus, points_beyond
 from symplant.priors.contradictions import refuse_contradictions
 from symplant.priors.demands import Demands
 from symplant.priors.settling import Candidate, Settler, Weighted
-from symplant.priors.steering import LAST_STRENGTH, Steering, steered_search
+from symplant.priors.steering import LAST_STRENGTH, SteeredTrial, Steering
 from symplant.search import Budget, Formula, Front, search
 from symplant.search.regression import SEARCH_ROWS, Regression
 from symplant.search.scoring import NATS_PER_NODE
@@ -42,7 +42,7 @@ class _SteeredRuns(Regression):
         soft_strength = _SOFT_STRENGTHS[index % len(_SOFT_STRENGTHS)]
         budget = replace(budget, work=_WORK * budget.work)
         problem = self.problem(SEARCH_ROWS, index)
-        return steered_search(problem, self.steering, budget, (self.seed, index), self.method, soft_strength)
+        return SteeredTrial(problem, self.steering, budget, (self.seed, index), self.method, soft_strength).run()
 
 
 @dataclass

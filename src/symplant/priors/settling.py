@@ -4,6 +4,7 @@ import math
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from itertools import chain
+from operator import mul
 
 import numpy as np
 
@@ -14,7 +15,7 @@ from symplant.expr import Expr, number, simplify, total, variable
 from symplant.expr.program import Program
 from symplant.priors.algebra import has_term
 from symplant.priors.checking import PriorStatus, check
-from symplant.priors.conditions import ZERO, Condition
+from symplant.priors.conditions import ONE, ZERO, Condition
 from symplant.priors.demands import Demands
 from symplant.priors.enforcement import Duty, Enforcer, with_values
 from symplant.priors.probes import Probes
@@ -23,7 +24,7 @@ from symplant.search.runner import EXACT
 from symplant.search.scoring import NATS_PER_NODE
 
 _STEPS = 6
-_REPAIRS = 3
+REPAIRS = 3
 _USUAL_CANCELLATION = 10.0
 _SOFT_NATS = 5.0
 _MOST_TRIES, _MOST_FAILURES = 8, 16
@@ -115,7 +116,7 @@ class Settler:
         """With its statuses, after a thorough check and any repair that this calls for. None if there is no repair."""
         known: list[Mapping[Condition, Probes]] = []
         repaired: Candidate | None = candidate
-        while repaired and len(known) <= _REPAIRS:
+        while repaired and len(known) <= REPAIRS:
             outcome = check(self.demands, repaired.expr)
             if not outcome.broken:
                 return replace(repaired, statuses=outcome.statuses)
@@ -151,43 +152,53 @@ class Settler:
         sizes = np.abs(Program.compile(expr.terms(), self.demands.leaves)(self.points[:, :500]))
         return float(np.nan_to_num(sizes.sum()) / (np.abs(self.target[:500]).sum() or np.inf))
 
-    def _fitted(
-        self, terms: Weighted, conditions: Sequence[Condition], known: Sequence[Mapping[Condition, Probes]] = ()
-    ) -> Candidate | None:
-        family, parameters, start, weights = self._family(terms)
-        leaves, is_weight = self.demands.leaves, np.arange(len(start)) < weights
-        unit = float(np.sqrt(np.mean(self.target**2))) or 1.0
-        enforcer = Enforcer([Duty(self.demands, conditions, family, unit)], parameters, is_weight, ~is_weight)
-        for counterexamples in known:
-            enforcer.learn(counterexamples)
-        loss = _SampleLoss(Program.compile([family], [*leaves, *parameters]), self.points, self.target)
-        if (values := enforcer.fitted(loss, start, _STEPS)) is None:
-            return None
-        expr = simplify(family.substitute(dict(zip(parameters, map(number, values), strict=True))))
-        candidate = self.scored(expr, int(np.count_nonzero(values)))
-        return replace(candidate, terms=terms) if candidate.score < math.inf else None
-
-    def _family(self, terms: Weighted) -> tuple[Expr, list[Expr], Floats, int]:
-        """The sum with parameters in it, those parameters with their values, and how many of them are weights."""
-        bodies = [body for _, body in terms]
-        required = [term for term in self.demands.known_terms if not has_term(self.known, term)]
-        missing = [term for term in required if not any(has_term(body, term) for body in bodies)]
-        terms = [*terms, *((0.0, body) for body in missing + mirror_images(self.demands, bodies + missing))]
-        is_known = [any(has_term(body, term) for term in required) for _, body in terms]
-        tunable = Expr("", tuple(body for (_, body), known in zip(terms, is_known, strict=True) if not known))
+    def tuned(
+        self,
+        terms: Weighted,
+        known_count: int,
+        conditions: Sequence[Condition] = (),
+        counterexamples: Sequence[Mapping[Condition, Probes]] = (),
+    ) -> Weighted | None:
+        """The terms with the best constants that meet the conditions. The first few keep their inner ones."""
+        tunable = Expr("", tuple(body for _, body in terms[known_count:]))
         operands = [arg for node in tunable.nodes() if node.op not in ("", "pow") for arg in node.args]
         inner = list(dict.fromkeys(arg for arg in operands if arg.is_constant and abs(arg.value) != 1))
         parameters = [variable(f" parameter {index}") for index in range(len(terms) + len(inner))]
-        freed = dict(zip(inner, parameters[len(terms) :], strict=True))
-        summands = [
-            weight * (body if known else body.substitute(freed))
-            for weight, (_, body), known in zip(parameters, terms, is_known, strict=False)
-        ]
+
+        def bodies(constants: Iterable[Expr]) -> list[Expr]:
+            freed = dict(zip(inner, constants, strict=True))
+            return [body if place < known_count else body.substitute(freed) for place, (_, body) in enumerate(terms)]
+
+        family = total([self.known, *map(mul, parameters, bodies(parameters[len(terms) :]))])
+        unit, is_weight = float(np.sqrt(np.mean(self.target**2))) or 1.0, np.arange(len(parameters)) < len(terms)
+        enforcer = Enforcer([Duty(self.demands, conditions, family, unit)], parameters, is_weight, ~is_weight)
+        for found in counterexamples:
+            enforcer.learn(found)
+        loss = _SampleLoss(Program.compile([family], [*self.demands.leaves, *parameters]), self.points, self.target)
         start = np.array([*(weight for weight, _ in terms), *(constant.value for constant in inner)])
-        return total([self.known, *summands]), parameters, start, len(terms)
+        if (values := enforcer.fitted(loss, start, _STEPS)) is None:
+            return None
+        return list(zip(values.tolist(), bodies(map(number, values[len(terms) :])), strict=False))
+
+    def _fitted(
+        self, terms: Weighted, conditions: Sequence[Condition], known: Sequence[Mapping[Condition, Probes]] = ()
+    ) -> Candidate | None:
+        required = [term for term in self.demands.known_terms if not has_term(self.known, term)]
+        stated = [(weight, body) for weight, body in terms if any(has_term(body, term) for term in required)]
+        stated += [(0.0, term) for term in required if not any(has_term(body, term) for _, body in stated)]
+        whole = stated + [term for term in terms if term not in stated]
+        whole += [(0.0, image) for image in mirror_images(self.demands, [body for _, body in whole])]
+        if (tuned := self.tuned(whole, len(stated), conditions, known)) is None:
+            return None
+        expr = simplify(total([self.known, *(weight * body for weight, body in tuned)]))
+        inner = {node for weight, body in tuned if weight for node in body.nodes() if node.is_constant} - {ONE, ZERO}
+        candidate = self.scored(expr, sum(weight != 0 for weight, _ in tuned) + len(inner))
+        return replace(candidate, terms=terms) if candidate.score < math.inf else None
 
 
 def no_model(statements: Sequence[str], broken: Sequence[PriorStatus] = ()) -> SymplantError:
+    if not statements and not broken:
+        return SymplantError("no model that was found can be simulated with the terms of the starting model")
     lines = [f"{status.statement}: {status}" for status in broken] or statements
     return SymplantError(
         "\n    ".join(["no model that was found meets these priors:", *lines])

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
+from typing import NamedTuple
 
 import numpy as np
 
@@ -82,20 +83,23 @@ def _inside(condition: Condition, probes: Probes) -> Probes:
     return probes_at(condition, np.clip(probes.at, low + _INSET * (high - low), high - _INSET * (high - low)))
 
 
-def steered_search(
-    problem: Problem,
-    steering: Steering,
-    budget: Budget,
-    seed: tuple[int, ...],
-    method: str,
-    soft_strength: float = 1.0,
-) -> Front:
-    """Search in slices. After each, the priors count for more, and also where the best model broke them."""
-    random, state = np.random.default_rng(seed), None
-    steering = steering.drawn(random)
-    for stage, (share, strength) in enumerate(_SLICES):
-        part = Budget(share * budget.work, budget.seconds and share * budget.seconds)
-        front, state = search(steering.extend(problem, strength, soft_strength), state, part, (*seed, stage), method)
-        if stage + 1 < len(_SLICES):
-            steering = steering.corrected(front.best)
-    return front
+class SteeredTrial(NamedTuple):
+    """One run of the search under priors, with all that another machine needs to make it."""
+
+    problem: Problem
+    steering: Steering
+    budget: Budget
+    seed: tuple[int, ...]
+    method: str
+    soft_strength: float = 1.0
+
+    def run(self) -> Front:
+        """Search in slices. After each, the priors count for more, and also where the best model broke them."""
+        steering, state = self.steering.drawn(np.random.default_rng(self.seed)), None
+        for stage, (share, strength) in enumerate(_SLICES):
+            budget = Budget(share * self.budget.work, self.budget.seconds and share * self.budget.seconds)
+            problem = steering.extend(self.problem, strength, self.soft_strength)
+            front, state = search(problem, state, budget, (*self.seed, stage), self.method)
+            if stage + 1 < len(_SLICES):
+                steering = steering.corrected(front.best)
+        return front

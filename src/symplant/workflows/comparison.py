@@ -59,6 +59,8 @@ def _settings(options: Mapping[str, Any]) -> Settings:
     for name, advice in (("select", "name the methods with methods="), ("seconds", "set the work with effort")):
         if options.get(name) is not None:
             raise SymplantError(f"compare takes no {name}; {advice}")
+    if any(options.get(name) for name in ("prior", "priors", "start")):
+        raise SymplantError("compare takes no priors and no start; give them to fit")
     settings = Settings.of(options)
     return settings if settings.nr is not None else replace(settings, nr=_USUAL_RUNS)
 

@@ -15,6 +15,7 @@ from symplant.base import progress
 from symplant.base.errors import SymplantError, check_count
 from symplant.base.files import PathLike, check_writable
 from symplant.base.workers import on_cluster
+from symplant.dynamics.briefing import check_statements, with_knowledge_read
 from symplant.dynamics.model import Model
 from symplant.dynamics.preparation import Prepared, TooFewSamples, check_roles, prepare
 from symplant.dynamics.settings import Settings
@@ -69,7 +70,8 @@ class Learner:
         **options: Any,
     ):
         roles = states if isinstance(states, Roles) else Roles(states, inputs, angles, time, dt, trajectory)
-        self._settings = Settings.of(options)
+        self._settings = with_knowledge_read(Settings.of(options))
+        check_statements(self._settings, roles)
         self._settings.orders(roles), self._settings.delays(roles)
         check_roles(roles, self._settings.continuous and not (roles.dt or roles.time))
         check_count("capacity", capacity, 8 * PIECE, 10_000_000)
