@@ -38,3 +38,9 @@ def test_casadi_mpc(example):
 def test_pendulum_controller(example):
     assert example("pendulum_controller")["outcome"].success_rate == 1
     run(program("gcc"), *STRICT, "-c", "swing_up.c")
+
+
+def test_with_priors(example):
+    found = example("with_priors")
+    assert [status.holds for status in found["models"]["with priors"].priors] == [True] * len(found["PRIORS"])
+    assert found["errors"]["with priors"] < 0.05
