@@ -11,6 +11,7 @@ import numpy as np
 
 from symplant.base.arrays import Floats
 from symplant.dynamics.judging import RIDGE, Folds, Judge, Verdict, ranked
+from symplant.dynamics.regressors import order_of
 from symplant.dynamics.sketch import ONE, Sketch, Term, free_constants
 from symplant.dynamics.spares import Spares
 
@@ -29,6 +30,8 @@ def grow(
         if is_late() or failures >= _FAILED_ROUNDS:
             break
         offered = [term for term in judge.admissible(spares.draw(verdict.sketch, random)) if term[::2] not in refused]
+        order = judge.orders[verdict.sketch.frame.stride]
+        offered = [term for term in offered if order_of(term.body.variables()) <= order]
         linearised = _Linearised.of(judge, verdict.sketch, offered)
         path = list(linearised.improvements(spares.max_terms, refused, 1.0))
         outcome = judge.judge(path[-1][1], _EVALUATIONS) if path else None

@@ -31,6 +31,7 @@ _FINALISTS = 4
 _ROUNDS = 9
 _FRAGILITY = 25.0  # nats that are worth giving up for a model that does not blow up just outside the log
 _SHORT_WINDOWS = 4  # times shorter than the horizon; they tell more of what noise drives
+_SHORT_HISTORY = 6
 _SLOW = 1.5
 _SEARCH_SHARE = 0.55  # of a limit in seconds
 
@@ -62,7 +63,10 @@ class Identification:
         stride = self.best.sketch.frame.stride
         kept = [self.best, *(verdict for verdict in self.finalists if verdict is not self.best)]
         kept = [verdict for verdict in kept if verdict.sketch.frame.stride == stride]
-        self._orders = {stride: self._orders[stride]}
+        # Windows start after the longest history on offer, so dropping what no finalist uses frees more rows.
+        order = max(_SHORT_HISTORY, *(verdict.sketch.equations.order for verdict in kept[:2]))
+        self._orders = {stride: min(order, self._orders[stride])}
+        kept = [verdict for verdict in kept if verdict.sketch.equations.order <= order]
         self.judge = self._new_judge(recording)
         self._judged([self.best.sketch.with_terms(()), *(verdict.sketch for verdict in kept)], None)
         self.finalists = self.judge.calibrate()

@@ -16,7 +16,7 @@ from symplant.dynamics.sketch import Sketch, Term, is_kinematic
 from symplant.dynamics.track import Track
 
 _INDEPENDENT_ERRORS = (10.0, 400.0)
-_CAUTION = 0.9  # residuals that a model was fitted to look more independent than fresh ones
+_CAUTION = 1.0  # residuals that a model was chosen on look more independent than fresh ones
 RIDGE = 1e-7
 
 
@@ -74,11 +74,11 @@ class Judge:
         )
         scales = course.scales(course.mean_squares(misses) + course.negligible)
         slopes, weighted = simulator.sensitivities(scales), (misses * scales).ravel()
-        independent = self._independent_errors(sketch, course, slopes, weighted)
         folds = Folds(course, slopes, weighted)
         steps = folds.left_out_steps(np.arange(len(values)), np.zeros(len(values)))
         for part, step in zip(folds.parts, steps, strict=True):
             weighted[part] += slopes[part] @ step
+        independent = self._independent_errors(sketch, course, slopes, weighted)
         left_out = weighted.reshape(misses.shape) / np.where(scales > 0, scales, 1.0)
         # An unconverged fit would seem to gain from the linear step, which it has not been shown to survive.
         mean_squares = np.maximum(course.mean_squares(left_out), course.mean_squares(misses))
@@ -130,7 +130,7 @@ class Judge:
         """By state, the n for which a useless weight would remove 1/n of the squared error by chance.
 
         Errors in a simulation last, so n is far below the number of rows. It follows from how the gradients
-        scatter between blocks of time (White's sandwich estimate).
+        of the cross-validated misses scatter between blocks of time (White's sandwich estimate).
         """
         states = len(self.independent)
         edges = course.block_starts
