@@ -69,9 +69,13 @@ def main():
     random, rows = np.random.default_rng(0), 1_000_000
     plan = symplant.Log(np.zeros((rows, 3)), inputs=random.uniform([0.05, -0.9], [0.3, 0.9], (rows, 2)))
     plan.roles = model.roles
-    print(f"TurtleBot simulate: {steps_per_second(lambda: model.simulate(plan), rows) / 1e6:.1f} million steps a second")
+    print(
+        f"TurtleBot simulate: {steps_per_second(lambda: model.simulate(plan), rows) / 1e6:.1f} million steps a second"
+    )
     state, inputs = np.zeros(3), np.ones(2)
-    print(f"step: {min(timeit.repeat(lambda: model.step(state, inputs), number=10_000, repeat=3)) * 100:.1f} microseconds")
+    print(
+        f"step: {min(timeit.repeat(lambda: model.step(state, inputs), number=10_000, repeat=3)) * 100:.1f} microseconds"
+    )
     train, test = (
         symplant.read(systems / f"silverbox/{part}.csv", "v_out", "v_in", trajectory="trajectory")
         for part in ("train", "test")

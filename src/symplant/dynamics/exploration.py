@@ -50,7 +50,6 @@ class Finding(NamedTuple):
     best: list[Term]
     thrifty: list[Term]
     limits: tuple[Limit, ...]
-    is_plain: bool
 
 
 def explore(plans: Sequence[Plan], settings: Settings, seconds: float | None, slow: Collection[str]) -> list[Finding]:
@@ -74,9 +73,9 @@ def explore(plans: Sequence[Plan], settings: Settings, seconds: float | None, sl
     fronts = iter(distribute(methodcaller("run"), [trial for _, trial in pairs if trial], settings.jobs, "searching"))
     found = (_offers(regressors, trial, next(fronts)) if trial else ([], []) for regressors, trial in pairs)
     findings = []
-    for plan, run in runs:
+    for plan, _ in runs:
         best, thrifty = (list(chain(*terms)) for terms in zip(*(next(found) for _ in states), strict=True))
-        findings.append(Finding(plans[plan], best, thrifty, limits, _KINDS[run % len(_KINDS)].is_plain))
+        findings.append(Finding(plans[plan], best, thrifty, limits))
     return findings
 
 

@@ -2,21 +2,21 @@
 
 import functools
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from itertools import pairwise
 
 import numpy as np
 
 from symplant.base.arrays import Floats
-from symplant.dynamics import prices
 from symplant.dynamics.multistep import Course, Layout, Simulator
+from symplant.dynamics.prices import KINEMATIC_BONUS, PER_LIMIT, PER_STRIDE, Prices
 from symplant.dynamics.refinement import refine
 from symplant.dynamics.sketch import Sketch, Term, is_kinematic
 from symplant.dynamics.track import Track
 
-_INDEPENDENT_ERRORS = (10.0, 400.0)
-_CAUTION = 1.0  # residuals that a model was chosen on look more independent than fresh ones
+_FEWEST_ERRORS, _MOST_ERRORS = (10.0, 70.0), 400.0
+_MOST_ROWS_PER_ERROR = 14.0
 RIDGE = 1e-7
 
 
@@ -32,22 +32,14 @@ class Verdict:
     @property
     def score(self) -> float:
         """In nats; lower is better."""
-        return float(self.state_scores.sum()) + prices.PER_STRIDE * (self.sketch.frame.stride > 1)
+        return float(self.state_scores.sum()) + PER_STRIDE * (self.sketch.frame.stride > 1)
 
 
 class Judge:
     """Holds the windows on which all candidates are compared. `orders` is the longest history at each stride."""
 
-    def __init__(
-        self,
-        track: Track,
-        layout: Layout,
-        orders: dict[int, int],
-        slowness: Mapping[str, float],
-        angles: frozenset[str],
-    ):
-        self.track, self.layout, self.orders, self.slowness = track, layout, orders, slowness
-        self.angles = angles
+    def __init__(self, track: Track, layout: Layout, orders: dict[int, int], prices: Prices):
+        self.track, self.layout, self.orders, self.prices = track, layout, orders, prices
         self.independent = np.full(track.state_count, 50.0)
         self._courses = {stride: Course(track, layout, order, stride, max(orders)) for stride, order in orders.items()}
         self._bending = functools.cache(self._bending_of)
@@ -103,8 +95,12 @@ class Judge:
 
     def calibrate(self) -> list[Verdict]:
         """Weigh errors against size by how much evidence the best residuals hold, and score all verdicts again."""
-        counts = [verdict.independent for verdict in ranked(self.verdicts)[: (len(self.verdicts) + 1) // 2]]
-        self.independent = np.clip(_CAUTION * np.median(counts, axis=0), *_INDEPENDENT_ERRORS)
+        verdicts = ranked(self.verdicts)
+        best = np.argsort([verdict.log_errors for verdict in verdicts], axis=0, kind="stable")[: 1 + len(verdicts) // 3]
+        counts = np.take_along_axis(np.array([verdict.independent for verdict in verdicts]), best, axis=0)
+        # Too low a count refuses terms that matter, which costs far more than a few that do not.
+        fewest = np.clip(np.count_nonzero(self.track.follows) / _MOST_ROWS_PER_ERROR, *_FEWEST_ERRORS)
+        self.independent = np.clip(np.median(counts, axis=0), fewest, _MOST_ERRORS)
         for course in self._courses.values():
             course.importance = self.independent / self.independent.mean()
         self.verdicts = [
@@ -116,14 +112,14 @@ class Judge:
     def price(self, sketch: Sketch, terms: Sequence[Term]) -> float:
         """Of one equation."""
         if is_kinematic(terms):
-            return -prices.KINEMATIC_BONUS * float(self.independent[terms[0].state])
-        return prices.of_equation(terms, self.slowness, self.angles)
+            return -KINEMATIC_BONUS * float(self.independent[terms[0].state])
+        return self.prices.of_equation(terms)
 
     def _state_scores(self, sketch: Sketch, log_errors: Floats) -> Floats:
         scores = self.independent / 2 * log_errors
         for state in range(len(scores)):
             scores[state] += self.price(sketch, sketch.of_state(state))
-            scores[state] += prices.PER_LIMIT * sum(limit.state == state for limit in sketch.limits)
+            scores[state] += PER_LIMIT * sum(limit.state == state for limit in sketch.limits)
         return scores
 
     def _independent_errors(self, sketch: Sketch, course: Course, slopes: Floats, misses: Floats) -> Floats:
@@ -134,7 +130,7 @@ class Judge:
         """
         states = len(self.independent)
         edges = course.block_starts
-        counts = np.full(states, _INDEPENDENT_ERRORS[0])
+        counts = np.zeros(states)
         for state in range(states):
             own = [column for column, place in enumerate(sketch.free_terms) if sketch.terms[place].state == state]
             own_slopes, own_misses = slopes[state::states][:, own], misses[state::states]

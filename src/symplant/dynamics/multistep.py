@@ -66,7 +66,7 @@ class Course:
         return np.sum(self.counts * np.log(mean_squares), axis=0) / self.counts.sum(axis=0)
 
     def scales(self, mean_squares: Floats) -> Floats:
-        """(steps, states): with these, a change in the sum of squared misses is one in the weighted sum of `log_errors`."""
+        """(steps, states): with these, the sum of squared misses changes as the weighted sum of `log_errors`."""
         return self.is_measured / np.sqrt(mean_squares * self.counts.sum(axis=0) / self.importance)[self.octaves]
 
 

@@ -7,6 +7,7 @@ more alternatives a part has, the more it costs.
 import functools
 import math
 from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
 
 from symplant.dynamics.sketch import ONE, Term, free_constants, is_difference
 from symplant.expr import Expr
@@ -16,7 +17,7 @@ PER_LIMIT = 2.0
 KINEMATIC_BONUS = 0.25  # for each independent error: `x' = v` alone is worth 40% in mean square
 _PER_TERM, _PER_NODE, _PER_CONSTANT, _PER_UNRULY_NODE = 1.2, 0.45, 0.5, 1.0
 _PER_LOG_LAG = 0.4  # for each signal in a term
-_NOT_PLAIN = 2.5  # times the price: the plain terms number hundreds, and the search has seen millions of others
+_NOT_PLAIN = 1.6  # times the price: the plain terms number hundreds, and the search has seen millions of others
 _FOR_HISTORY = 4.0
 _FOR_AN_OFFSET = 1.5  # which makes a machine drift at rest
 _PER_LAG = 0.15  # of the oldest sample in an equation
@@ -28,18 +29,28 @@ _POWERS = {"square": 2, "cube": 3, "pow": 3}  # a power costs about as much as t
 _UNRULY = ("div", "exp", "log", "sin", "cos", "pow")  # they run away, or come back, outside the data
 
 
-def of_equation(terms: Sequence[Term], slowness: Mapping[str, float], angles: frozenset[str]) -> float:
-    costs = [_cost(term.body, angles) for term in terms if not term.is_fixed]
-    levels = {name for _, names, _ in costs for name in names if name in slowness}
-    for_levels = sum(min(_PER_SLOWNESS * slowness[name], _MOST_FOR_A_LEVEL) for name in sorted(levels))
-    if len(levels) == 1 and all(term.body.is_variable or not _cost(term.body, angles)[1] & levels for term in terms):
-        for_levels = min(for_levels, _FOR_HISTORY)  # a plain decay must not cost more than its disguise as a lag
-    lag = max((lag for _, _, lag in costs), default=0)
-    return sum(cost for cost, _, _ in costs) + for_levels + _PER_LAG * lag + _FOR_HISTORY * (lag > 0)
+@dataclass(frozen=True)
+class Prices:
+    slowness: Mapping[str, float]  # of each state but the angles
+    angles: frozenset[str]
+    markup: float = 1.0
+
+    def of_equation(self, terms: Sequence[Term]) -> float:
+        free = [(term.body, *_cost(term.body, self.angles)) for term in terms if not term.is_fixed]
+        levels = {name for _, _, names, _ in free for name in names if name in self.slowness}
+        for_levels = sum(min(_PER_SLOWNESS * self.slowness[name], _MOST_FOR_A_LEVEL) for name in sorted(levels))
+        if len(levels) == 1 and all(body.is_variable or not names & levels for body, _, names, _ in free):
+            for_levels = min(for_levels, _FOR_HISTORY)  # a plain decay must not cost more than its disguise as a lag
+        lag = max((lag for *_, lag in free), default=0)
+        for_history = _PER_LAG * lag + _FOR_HISTORY * (lag > 0)
+        return self.markup * (sum(cost for _, cost, _, _ in free) + for_levels + for_history)
+
+    def is_plain(self, term: Term) -> bool:
+        return _is_plain(term.body, self.angles)
 
 
 @functools.lru_cache(maxsize=8192)
-def is_plain(body: Expr, angles: frozenset[str]) -> bool:
+def _is_plain(body: Expr, angles: frozenset[str]) -> bool:
     """A product of signals, of their differences, and of the sines and cosines of angles."""
     return all(
         node.op in ("variable", "mul", "square", "cube", "radians") or node == ONE or _is_signal(node, angles)
@@ -67,5 +78,5 @@ def _cost(body: Expr, angles: frozenset[str]) -> tuple[float, frozenset[str], in
 
     own = body.fold(price) + _PER_TERM + _PER_CONSTANT * len(free_constants(body))
     own += _FOR_AN_OFFSET * (body == ONE)
-    own *= 1 if is_plain(body, angles) else _NOT_PLAIN
+    own *= 1 if _is_plain(body, angles) else _NOT_PLAIN
     return own, body.fold(levels), max((-leaf.shift for leaf in body.variables()), default=0)

@@ -68,7 +68,7 @@ def lay_out(recording: Recording, lead: int, horizons: Sequence[int], rows: int 
 
 def _windows(recording: Recording, lead: int, horizon: int, rows: int | None, seed: int) -> Ints:
     track = recording.track
-    overlap = 1 if rows is None else int(np.clip(rows // max(np.count_nonzero(track.follows), 1), 1, _MAX_OVERLAP))
+    overlap = 1 if rows is None else int(np.clip(rows // max(int(track.follows.sum()), 1), 1, _MAX_OVERLAP))
     anchors, lengths = tile(track, lead, horizon, max(1, horizon // overlap))
     starts = recording.rows(lead)
     if len(starts) == 0:
