@@ -105,5 +105,4 @@ def _warn_of_conflicts(guide: Guide, equations: Equations, recording: Recording,
         target = recording.changes(rows)[:, state]
         problem = Problem.regression(features(points), target, None, settings.grammar, regressors.angles)
         free = search(problem, None, Budget(_REFERENCE_WORK), settings.seed, settings.method)[0].best
-        error = float(np.sqrt(np.mean((demands.function(change)(points) - target) ** 2)))
-        warn_of_conflicts(demands, lambda at: free(features(at)), error, points, target)  # noqa: B023
+        warn_of_conflicts(demands, lambda at: free(features(at)), demands.function(change), points, target)  # noqa: B023

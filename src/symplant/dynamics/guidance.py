@@ -170,8 +170,9 @@ class Guide:
             demands = self.demands(state, sum_of(own).variables())
             equalities = [one for one in demands.hard if one.is_equality and one.is_homogeneous]
             fits = np.ones(len(own), bool)
+            program = Program.compile([term.body for term in own], demands.leaves)
             for condition in (one for one in equalities if one.prior.kind != "symmetric" and own):
-                program, probes = Program.compile([term.body for term in own], demands.leaves), demands.pools[condition]
+                probes = demands.pools[condition]
                 with np.errstate(all="ignore"):
                     values = program(probes.flat_points).reshape(len(own), *probes.factors.shape)
                     sums = np.abs(np.sum(values * probes.factors, axis=2)) / np.maximum(probes.leverage, 1e-300)

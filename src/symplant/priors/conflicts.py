@@ -4,7 +4,7 @@ import math
 
 import numpy as np
 
-from symplant.base.arrays import Floats
+from symplant.base.arrays import Floats, Ints
 from symplant.base.errors import warn
 from symplant.priors.conditions import Condition
 from symplant.priors.demands import Demands
@@ -13,34 +13,38 @@ from symplant.priors.probes import Function, Probes, box_of, partner_rows, probe
 _DRAWS = 600
 _NEAR = 0.05  # of each signal's range
 _LEAST_NATS, _LEAST_RATIO = 10.0, 1.05  # by which a model has to fit better for ignoring the priors
+_LOCAL_RATIO = 2.0
 _LEAST_SHARE = 0.02  # of the target's deviation
 _LEAST_ROWS = 5
 
 
-def warn_of_conflicts(demands: Demands, free: Function, error: float, points: Floats, target: Floats) -> None:
-    """`free` was fitted without priors, and `error` is the RMSE with them.
+def warn_of_conflicts(demands: Demands, free: Function, held: Function, points: Floats, target: Floats) -> None:
+    """`free` was fitted without priors, and `held` with them.
 
-    A prior is named if `free` fits clearly better, and breaks it by more than the noise right among the samples.
+    A prior is named if `free` breaks it by more than the noise right among the samples, and fits far better there.
     """
     count = len(target)
-    noise = max(float(np.sqrt(np.mean((free(points) - target) ** 2))), 1e-300)
+    squares = np.array([(function(points) - target) ** 2 for function in (free, held)])
+    noise, error = np.maximum(np.sqrt(squares.mean(axis=1)), 1e-150).tolist()
     if not (error > _LEAST_RATIO * noise and count * math.log(error / noise) > _LEAST_NATS):
         return
     limit = max(noise * min(max(60 / math.sqrt(count), 1.5), 3.0), _LEAST_SHARE * float(np.std(target)))
     named = set()
     for condition in demands.hard:
-        probes = _among_samples(condition, demands, points)
+        probes, nearest = _among_samples(condition, demands, points)
         misses = probes.violations(free, condition.is_equality, 0.0)[0] / probes.leverage
-        if np.count_nonzero(misses > limit) >= min(_LEAST_ROWS, max(len(misses), 1)) and condition.prior not in named:
+        there = squares[:, np.unique(nearest[misses > limit])].sum(axis=1)
+        is_often = np.count_nonzero(misses > limit) >= min(_LEAST_ROWS, len(misses))
+        if is_often and there[1] > _LOCAL_RATIO**2 * there[0] and condition.prior not in named:
             named.add(condition.prior)
             warn(
                 f"the data contradicts the prior '{condition.prior.text}': a model without priors breaks it among "
-                f"the samples, and has an RMSE of {noise:.3g} there against {error:.3g}"
+                f"the samples, and has an RMSE of {noise:.3g} against {error:.3g}"
             )
 
 
-def _among_samples(condition: Condition, demands: Demands, points: Floats) -> Probes:
-    """Rows that start from samples, and whose every point is still close to one."""
+def _among_samples(condition: Condition, demands: Demands, points: Floats) -> tuple[Probes, Ints]:
+    """Rows that start from samples, and whose every point is still close to one; and those samples."""
     from scipy.spatial import KDTree
 
     random, place = np.random.default_rng(0), {leaf: row for row, leaf in enumerate(demands.leaves)}
@@ -56,5 +60,6 @@ def _among_samples(condition: Condition, demands: Demands, points: Floats) -> Pr
     probes = probes.take((probes.leverage > 0) & np.isfinite(probes.points).all(axis=(0, 2)))
     spans = np.maximum(np.ptp(points, axis=1, keepdims=True), 1e-100)
     reach = max(_NEAR, 0.5 * points.shape[1] ** (-1 / len(points)))
-    distances, _ = KDTree((points / spans).T).query((probes.flat_points / spans).T, p=np.inf)
-    return probes.take(np.all(distances.reshape(probes.factors.shape) <= reach, axis=1))
+    distances, nearest = KDTree((points / spans).T).query((probes.flat_points / spans).T, p=np.inf)
+    is_close = np.all(distances.reshape(probes.factors.shape) <= reach, axis=1)
+    return probes.take(is_close), nearest.reshape(probes.factors.shape)[is_close]

@@ -179,7 +179,10 @@ class Enforcer:
         return True
 
     def _survives_hunt(self, values: Floats) -> bool:
+        """An equality that holds on hundreds of points hardly ever fails elsewhere, so it is left to the check."""
         for condition, (_, unit) in self._bound.items():
+            if condition.is_equality:
+                continue
             catch = hunt(condition, self._function(condition, values), unit, _TOLERANCE, _HUNTED_POINTS, self._random)
             if catch.counterexamples is not None:
                 self.learn({condition: catch.counterexamples})

@@ -80,7 +80,9 @@ class GuidedRegression:
             problem = plain.problem(SEARCH_ROWS)
             budget = replace(budget, work=min(budget.work, 0.02 + 2e-4 * problem.samples))
             free = search(problem, None, budget, plain.seed, plain.method)[0].best
-            warn_of_conflicts(self.demands, free, self._best.rmse, self._settler.points, self._settler.target)
+            warn_of_conflicts(
+                self.demands, free, self.demands.function(self._best.expr), settler.points, settler.target
+            )
         return self._best
 
     @cached_property

@@ -14,6 +14,7 @@ from symplant.search import Budget, Front, Problem, search
 
 _ROWS_PER_COORDINATE, _LEAST_ROWS, _MOST_ROWS = 6, 10, 30
 _ROWS_PER_CATCH = 3
+_STRADDLE = 1e-9  # of the range
 _INSET = 0.005  # of each range
 _NOTABLE = 1e-6  # of a row's size
 LAST_STRENGTH = 30.0
@@ -58,11 +59,12 @@ class Steering:
         rows = problem.rows
         # A row of data may be a sum, whose miss grows with its factors.
         data_weight = np.sum((rows.scale * problem.to_rows(np.ones(problem.points.shape[1]))) ** 2)
-        for condition, probes in sorted(self.probes.items(), key=lambda pair: not pair[0].is_equality):
+        for condition in sorted(self.probes, key=lambda condition: not condition.is_equality):
+            probes = self._straddling(condition)
             points, target = self.features(probes.flat_points), -probes.offset
             if self.known:
                 target = target - np.sum(
-                    probes.factors * self.known(probes.flat_points).reshape(-1, len(condition.places)), axis=1
+                    probes.factors * self.known(probes.flat_points).reshape(probes.factors.shape), axis=1
                 )
             points = points.reshape(len(points), *probes.factors.shape)
             usable = np.isfinite(points).all(axis=(0, 2)) & np.isfinite(target) & (probes.leverage > 0)
@@ -75,6 +77,18 @@ class Steering:
                     points[:, usable], factors, target[usable] / sizes, scale, not condition.is_equality
                 )
         return problem
+
+    def _straddling(self, condition: Condition) -> Probes:
+        """A pinned value stands as the mean of its two sides. Otherwise `abs(sign(v))`, which switches a term off
+        at `v == 0` alone, would meet the letter of any statement about rest."""
+        probes, nudges = self.probes[condition], []
+        for leaf, value in condition.places[0].items():
+            low, high = self.demands.scope.ranges[leaf.name]
+            nudges.append(_STRADDLE * (high - low) * (value.is_constant and low < value.value < high))
+        if not any(nudges):
+            return probes
+        sides = [probes.points + side * np.array(nudges)[:, None, None] for side in (1, -1)]
+        return probes._replace(points=np.concatenate(sides, axis=2), factors=np.tile(probes.factors / 2, 2))
 
 
 def _inside(condition: Condition, probes: Probes) -> Probes:
