@@ -135,3 +135,14 @@ def test_the_quadratic_programme_agrees_with_a_general_solver(seed):
     ]
     twin = minimize(lambda x: (x - centre) @ metric @ (x - centre), inside, constraints=constraints, tol=1e-10)
     assert found == pytest.approx(twin.x, abs=1e-4)
+
+
+def test_a_prior_about_rest_is_not_met_by_switching_a_term_off_at_that_point_alone():
+    regressor = fit(lambda x: x + 0.1, "y == 0 when x0 == 0", noise=0.01, functions="sign,abs,square")
+    assert at(regressor, np.array([-1e-9, 1e-9])).mean() == pytest.approx(0, abs=1e-6)
+
+
+@pytest.mark.filterwarnings("error::RuntimeWarning", "ignore::symplant.SymplantWarning")
+def test_a_prior_that_overrules_constant_data_gives_a_constant():
+    regressor = fit(lambda x: 0 * x, "y >= 1", noise=0, effort=0.2)
+    assert regressor.expression_.value == pytest.approx(1)

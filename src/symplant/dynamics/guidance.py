@@ -17,7 +17,7 @@ from symplant.dynamics.sketch import Sketch, Term, terms_of
 from symplant.dynamics.structure import Plan
 from symplant.expr import Expr
 from symplant.expr.program import Program
-from symplant.priors.algebra import has_term
+from symplant.priors.algebra import has_term, without_point_switches
 from symplant.priors.conditions import ZERO
 from symplant.priors.contradictions import refuse_contradictions
 from symplant.priors.demands import Demands
@@ -140,6 +140,8 @@ class Guide:
         terms: list[Term] = []
         for state, known in enumerate(self.groundwork):
             own = [] if known.is_complete else sketch.of_state(state)
+            if self.states[state] in self.knowledge.states:
+                own = [term._replace(body=without_point_switches(term.body)) for term in own]
             own = [*known.fixed, *(term for term in own if not (term.is_fixed and known.fixed))]
             bodies = [term.body for term in own]
             own += [term for term in known.kept if not any(has_term(body, term.body) for body in bodies)]

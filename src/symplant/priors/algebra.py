@@ -2,7 +2,7 @@
 
 import math
 
-from symplant.expr import Expr, number, simplify, total
+from symplant.expr import OPERATORS, Expr, number, simplify, total
 from symplant.expr.simplification import expand
 
 _ONE = number(1)
@@ -21,6 +21,22 @@ def ordered(expr: Expr) -> Expr:
         return rebuilt
 
     return simplify(simplify(expr).fold(rebuild))
+
+
+def without_point_switches(expr: Expr) -> Expr:
+    """With `abs(sign(v))` and its like as the constants that they are everywhere but at `v == 0`.
+
+    Such a factor lets any term meet the letter of a statement about rest, and nothing of its sense.
+    """
+
+    def rebuild(node: Expr, args: list[Expr]) -> Expr:
+        if node.op == "sign" and args[0].op in ("abs", "square"):
+            return _ONE
+        if len(args) == 1 and args[0].op == "sign" and OPERATORS[node.op].parity == 1:
+            return Expr(node.op, (_ONE,))
+        return Expr(node.op, tuple(args)) if args else node
+
+    return expr.fold(rebuild)
 
 
 def over_one_denominator(expr: Expr) -> Expr:

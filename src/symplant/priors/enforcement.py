@@ -21,6 +21,7 @@ _SLACK = _TOLERANCE / 10
 _MARGIN = 1e-7  # of the parts that make up a row
 _ROUNDS, _SEEKING_ROUNDS = 14, 3
 _HUNTED_POINTS = 1_500
+_ROUNDING = 1e-15
 _SETTLED = 3e-3  # of the sum of squares
 _INNER_STIFFNESS = 0.01  # of the sum of squares: the charge for doubling an inner constant in one step
 _VANISHED = 1e-5  # of a constant's first value
@@ -85,7 +86,8 @@ class Enforcer:
             if slopes is None:
                 if (misses := loss.misses(values)) is None:
                     return None
-                slopes, cost = loss.slopes(), max(float(misses @ misses), 1e-300)
+                slopes = loss.slopes()
+                cost = float(misses @ misses + _ROUNDING**2 * np.sum((slopes * values) ** 2)) or 1.0
                 hessian, gradient = slopes.T @ slopes / cost, misses @ slopes / cost * (steps > 0)
             stiffness = _INNER_STIFFNESS * self.is_inner / np.maximum(values**2, 1e-200)
             metric = hessian + np.diag(damping * np.diag(hessian) + stiffness + (np.diag(hessian) == 0))
@@ -110,8 +112,11 @@ class Enforcer:
     def _step(self, values: Floats, metric: Floats, gradient: Floats, is_free: Bools) -> Floats | None:
         """The minimum of the quadratic model among values that meet the conditions."""
         reach = self._reach(values)
-        units = np.where(reach > 0, reach, np.sqrt(np.diag(metric)))[is_free]
-        metric = metric[np.ix_(is_free, is_free)] / np.outer(units, units)
+        units = np.where(reach > 1e-100, reach, np.sqrt(np.diag(metric)))[is_free]
+        with np.errstate(all="ignore"):
+            metric = metric[np.ix_(is_free, is_free)] / np.outer(units, units)
+        if not (np.isfinite(metric).all() and np.all(np.diag(metric) > 0)):
+            return None
         values, wanted = values.copy(), values[is_free] * units - np.linalg.solve(metric, gradient[is_free] / units)
         for round_ in range(_ROUNDS):
             # Later rounds seek only to meet the conditions, and so converge as Newton's method does.

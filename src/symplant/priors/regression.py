@@ -8,6 +8,7 @@ from functools import cached_property
 from symplant.base.workers import interrupted
 from symplant.expr import Expr, total
 from symplant.expr.program import Program
+from symplant.priors.conditions import ONE
 from symplant.priors.conflicts import warn_of_conflicts
 from symplant.priors.consensus import TIE, by_consensus, points_beyond
 from symplant.priors.contradictions import refuse_contradictions
@@ -73,7 +74,8 @@ class GuidedRegression:
         self._formulas = [formula for front in fronts for formula in front]
         settler, beyond = self._settler, points_beyond(self.demands, plain.points)
         ranked = [(rough.score, rough.terms) for rough in map(self._rough, self._formulas)]
-        found = settler.contenders(ranked, TIE if beyond.size else 0.0)
+        # Priors that overrule the data can leave nothing better than a constant.
+        found = settler.contenders([(-math.inf, [(0.0, ONE)]), *ranked], TIE if beyond.size else 0.0)
         self._best = settler.first_sound(by_consensus(found, self.demands, beyond))
         if self.demands.hard and not interrupted():
             budget = Budget(_REFERENCE_WORK, seconds and (1 - _SEARCH_SHARE) / 3 * seconds)

@@ -13,7 +13,7 @@ from symplant.base.errors import SymplantError
 from symplant.base.workers import interrupted
 from symplant.expr import Expr, number, simplify, total, variable
 from symplant.expr.program import Program
-from symplant.priors.algebra import has_term
+from symplant.priors.algebra import has_term, without_point_switches
 from symplant.priors.checking import PriorStatus, check
 from symplant.priors.conditions import ONE, ZERO, Condition
 from symplant.priors.demands import Demands
@@ -27,7 +27,7 @@ _STEPS = 6
 REPAIRS = 3
 _USUAL_CANCELLATION = 10.0
 _SOFT_NATS = 5.0
-_MOST_TRIES, _MOST_FAILURES = 8, 16
+_MOST_TRIES, _MOST_FAILURES = 9, 16
 Weighted = Sequence[tuple[float, Expr]]
 
 
@@ -95,7 +95,7 @@ class Settler:
         found: list[Candidate] = []
         failures, seen = 0, set[str]()
         for hoped, terms in sorted(ranked, key=lambda pair: pair[0]):
-            if found and (hoped > found[0].score + within or interrupted()):
+            if found and (hoped > found[0].score + within or (interrupted() and len(seen) > 1)):
                 break
             if len(found) >= _MOST_TRIES or failures >= _MOST_FAILURES:
                 break
@@ -186,7 +186,9 @@ class Settler:
         required = [term for term in self.demands.known_terms if not has_term(self.known, term)]
         stated = [(weight, body) for weight, body in terms if any(has_term(body, term) for term in required)]
         stated += [(0.0, term) for term in required if not any(has_term(body, term) for _, body in stated)]
-        whole = stated + [term for term in terms if term not in stated]
+        whole = stated + [
+            (weight, without_point_switches(body)) for weight, body in terms if (weight, body) not in stated
+        ]
         whole += [(0.0, image) for image in mirror_images(self.demands, [body for _, body in whole])]
         if (tuned := self.tuned(whole, len(stated), conditions, known)) is None:
             return None
@@ -202,5 +204,5 @@ def no_model(statements: Sequence[str], broken: Sequence[PriorStatus] = ()) -> S
     lines = [f"{status.statement}: {status}" for status in broken] or statements
     return SymplantError(
         "\n    ".join(["no model that was found meets these priors:", *lines])
-        + "\nGive the search more effort, functions or terms, narrow their ranges, or write 'soft:' before one"
+        + "\nAllow other terms or more effort, narrow their ranges, or write 'soft:' before one"
     )

@@ -79,12 +79,12 @@ class Steering:
         return problem
 
     def _straddling(self, condition: Condition) -> Probes:
-        """A pinned value stands as the mean of its two sides. Otherwise `abs(sign(v))`, which switches a term off
-        at `v == 0` alone, would meet the letter of any statement about rest."""
+        """A pinned value, or a steady past, stands as the mean of its two sides, so point switches gain nothing."""
         probes, nudges = self.probes[condition], []
         for leaf, value in condition.places[0].items():
             low, high = self.demands.scope.ranges[leaf.name]
-            nudges.append(_STRADDLE * (high - low) * (value.is_constant and low < value.value < high))
+            is_tied = low < value.value < high if value.is_constant else value.shift != leaf.shift
+            nudges.append(_STRADDLE * (high - low) * is_tied * (2 - leaf.shift))
         if not any(nudges):
             return probes
         sides = [probes.points + side * np.array(nudges)[:, None, None] for side in (1, -1)]
