@@ -27,9 +27,8 @@ def by_consensus(candidates: Sequence[Candidate], demands: Demands, beyond: Floa
 
     Any of those may be the truth, so the one nearest to the others risks least.
     """
-    tied = list({own.shape: own for own in reversed(candidates) if own.score < candidates[0].score + TIE}.values())[
-        ::-1
-    ]
+    shapes = {own.shape: own for own in reversed(candidates) if own.score < candidates[0].score + TIE}
+    tied = sorted(shapes.values(), key=lambda own: own.score)
     if len(tied) < _LEAST_VOTERS or beyond.size == 0:
         return list(candidates)
     values = np.clip(np.nan_to_num([demands.function(own.expr)(beyond) for own in tied], nan=np.inf), -1e100, 1e100)

@@ -140,7 +140,9 @@ class Settler:
         whole = max(float(self.target @ self.target), 1e-280)
         freedom, floored = max(count - constants, 1), max(error + count * strain, EXACT**1.5 * whole)
         variance = max(float(np.var(self.target)), EXACT * whole / count)
-        nats = 0.5 * freedom * math.log(floored / freedom / variance) + NATS_PER_NODE * expr.size + constants
+        unexplained = math.log(floored / freedom) - math.log(variance)
+        # Priors can force an error above the target's variance, and more constants must not excuse that.
+        nats = 0.5 * (freedom if unexplained < 0 else count) * unexplained + NATS_PER_NODE * expr.size + constants
         nats += 2 * math.log(max(self._cancellation(expr) / _USUAL_CANCELLATION, 1.0))
         violation = self.demands.soft_violation(function)
         return Candidate(
