@@ -98,6 +98,14 @@ def test_mrgp_regresses_on_the_subexpressions_of_a_tree_that_does_not_fit():
     assert sorted(texts_of(pool.graph)) == ["1", "b*c", "c", "sin(a)"]
 
 
+@pytest.mark.parametrize("switch", ["min", "max"])
+def test_a_switch_between_a_sum_and_itself_is_no_regressor(switch):
+    problem = problem_of("a + b", noise=0.01)
+    space, _, pool, _ = started(problem, "mrgp")
+    regress_on(space, pool, graph_of(problem, (switch, ("add", "a", "b"), ("add", "a", "b"))), False)
+    assert sorted(pool.counters["features"][TARGET + 1 : pool.counters["columns"]]) == [0, 1, 2]
+
+
 def test_mrgp_keeps_a_small_poor_member_and_drops_a_dominated_one():
     problem = problem_of("a")
     space, _, pool, population = started(problem, "mrgp")

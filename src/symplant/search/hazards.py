@@ -42,8 +42,9 @@ def node_hazard(ledger: Record, graph: Record, values: Floats, index: int, is_ne
     is_guard = node.op == ABS and index + 1 < graph.count and graph.nodes[index + 1].op == SQRT
     if is_new and not is_guard and (node.op == SIGN or node.op == ABS or node.op == MIN or node.op == MAX):
         ledger.work += 2
-        threshold = values[node.right] if node.left != node.right else values[ledger.one]
-        lower, higher = count_sides(values[node.left], threshold, 1.0 if node.left != node.right else 0.0)
+        is_unary = node.op == SIGN or node.op == ABS
+        threshold = values[ledger.one if is_unary else node.right]
+        lower, higher = count_sides(values[node.left], threshold, 0.0 if is_unary else 1.0)
         is_thrown = max(lower, higher) < len(threshold) if node.op == SIGN else min(lower, higher) > 0
         return 0.0 if is_thrown else math.inf
     if argument < _PERIODIC:
