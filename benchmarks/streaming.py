@@ -23,7 +23,9 @@ def new_learner(**options):
 
 
 def drive(plant, start, rows, seed):
-    return record(plant, start, random_steps(rows, robot.SLOWEST, robot.FASTEST, 3, np.random.default_rng(seed)), NOISE, seed)
+    return record(
+        plant, start, random_steps(rows, robot.SLOWEST, robot.FASTEST, 3, np.random.default_rng(seed)), NOISE, seed
+    )
 
 
 def feed(learner, log, rows, batch):
@@ -45,7 +47,10 @@ def change(seeds=3):
             feed(learner, after, rows, 10)
             ratios.append(errors(learner.flush(), worn_robot()) / earlier)
         worst = ", ".join(f"{ratio.max():.2f}" for ratio in ratios)
-        print(f"change at 1000, found at {learner.changes}; worst error ratio after 0, 50 and 300 samples: {worst}")
+        print(
+            f"change at 1000, found at {learner.changes}; worst error ratio after 0, 50 and 300 samples: {worst}",
+            flush=True,
+        )
 
 
 def steady():
@@ -63,7 +68,9 @@ def speed():
         feed(learner, log, slice(None), 10_000)
         peaks.append(resource.getrusage(resource.RUSAGE_SELF).ru_maxrss // 1024)
     rates = [learner.rows / seconds for seconds in (time.perf_counter() - start, time.thread_time() - cpu)]
-    print(f"{rates[0]:,.0f} samples a second, {rates[1]:,.0f} a second of the caller's CPU; peak MB by million: {peaks}")
+    print(
+        f"{rates[0]:,.0f} samples a second, {rates[1]:,.0f} a second of the caller's CPU; peak MB by million: {peaks}"
+    )
     print(learner.close(), f"\n{len(learner.changes)} changes")
 
 

@@ -189,3 +189,10 @@ def test_bad_input_is_named(tmp_path):
         Learner("x", continuous=True)
     with pytest.raises(SymplantError, match="cannot write"):
         Learner("x", output=tmp_path / "none" / "model.json")
+
+
+def test_a_model_of_another_form_than_is_asked_for_does_not_stay(tmp_path):
+    symplant.Model.from_equations({"x": "0.9*x + 0.1*u"}, inputs="u").save(path := tmp_path / "model.json")
+    assert Learner("x", "u", output=path, **QUICK).model is not None
+    assert Learner("x", "u", output=path, terms=1, **QUICK).model is None
+    assert Learner("x", "u", dt=1, output=path, continuous=True, **QUICK).model is None

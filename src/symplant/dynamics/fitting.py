@@ -1,5 +1,6 @@
 """`fit`: from a log to a model."""
 
+from collections.abc import Collection
 from dataclasses import replace
 from typing import Any
 
@@ -48,14 +49,16 @@ def fit(log: Log, **options: Any) -> Model:
         return fit_prepared(prepare(log, settings.continuous, settings.jobs), settings)
 
 
-def fit_prepared(prepared: Prepared, settings: Settings, earlier: Equations | None = None) -> Model:
-    """`earlier` is a model of the same system, for the search to go on from."""
+def fit_prepared(
+    prepared: Prepared, settings: Settings, earlier: Equations | None = None, unread: Collection[str] = ()
+) -> Model:
+    """`earlier` is a model of the same system, for the search to go on from. No equation reads the `unread` states."""
     if settings.priors or settings.start:
         settings = guided(settings, prepared, _split(prepared.recording, settings.seed)[0])
     if settings.is_selective:
         model = _fit_on_selection(prepared, settings)
     else:
-        model = _fit_for_simulation(prepared, settings, Sketch.of(earlier) if earlier else None)
+        model = _fit_for_simulation(prepared, settings, Sketch.of(earlier) if earlier else None, unread)
     return certified(model, prepared.recording, settings)
 
 
@@ -65,10 +68,14 @@ def _split(recording: Recording, seed: int) -> tuple[Recording, Bools]:
     return replace(recording, track=recording.track.within(~reserved)), reserved
 
 
-def _fit_for_simulation(whole: Prepared, settings: Settings, earlier: Sketch | None) -> Model:
+def _fit_for_simulation(whole: Prepared, settings: Settings, earlier: Sketch | None, unread: Collection[str]) -> Model:
     prepared = whole if settings.select == "all" else excerpt(whole, settings.seed)
     working, reserved = _split(prepared.recording, settings.seed)
-    identification = Identification(working, plans_for(prepared.log, working, settings), settings, earlier)
+    plans = [
+        replace(plan, taps=tuple(tuple(tap for tap in taps if tap.name not in unread) for taps in plan.taps))
+        for plan in plans_for(prepared.log, working, settings)
+    ]
+    identification = Identification(working, plans, settings, earlier)
     horizon = identification.horizon
     estimate = _estimate(prepared, working, reserved, identification.best.sketch.equations, horizon)
     identification.extend_to(prepared.recording)

@@ -31,6 +31,8 @@ class Tally:
     trusted_until: int = 0  # up to here the rows are known to be of the system that the model describes
     searches: int = 0
     is_stale: bool = False  # the model is of the system before its last change
+    unread: list[str] = field(default_factory=list)  # states that did not matter before that change
+    unread_until: int = 0  # how many rows had shown that
     changes: list[int] = field(default_factory=list)
     form: str = ""  # the options under which the model was learnt
     bookmark: Any = None

@@ -9,8 +9,10 @@ from symplant.dynamics.fitting import fit_prepared
 from symplant.dynamics.model import Model
 from symplant.dynamics.preparation import Prepared, TooFewSamples
 from symplant.dynamics.settings import Settings
+from symplant.dynamics.sketch import Sketch
 from symplant.dynamics.streaming.buffer import PIECE
 from symplant.dynamics.streaming.change import Errors
+from symplant.dynamics.streaming.checkpoints import Tally
 from symplant.priors.region import OpenRange
 from symplant.priors.sources import read_lines
 
@@ -19,22 +21,28 @@ _LEAST_GAIN = 0.02  # in the logarithm of the RMSE, on all rows
 _MOST_LOSS = 0.05  # the same on the rows that the search did not see, which are few
 
 
-def challenge(
-    holder: Model | None, prepared: Prepared, settings: Settings, attempt: int, is_stale: bool
-) -> Model | None:
-    """A better model than the holder, if a search from its equations finds one. A stale holder has only to be beaten
-    on the few rows there are, none of which can be spared."""
+def challenge(holder: Model | None, prepared: Prepared, settings: Settings, tally: Tally) -> Model | None:
+    """A better model than the holder, if a search from its equations finds one.
+
+    After a change there are few rows. None can be spared to judge by, and they are too few to show that a state
+    such as a position has begun to matter.
+    """
+    attempt, is_stale = tally.searches - 1, tally.is_stale
     recording, settings = prepared.recording, replace(settings, seed=settings.seed + attempt)
+    unread = (
+        tally.unread if len(recording.track) < tally.unread_until and not (settings.priors or settings.start) else []
+    )
     rows = np.arange(len(recording.track))
     can_spare = holder is not None and not is_stale and len(rows) >= _UNSEEN_EVERY * PIECE
     unseen = can_spare & ((rows // PIECE + attempt) % _UNSEEN_EVERY == 0)
     seen = replace(prepared, recording=replace(recording, track=recording.track.within(~unseen)))
-    # Row numbers of the buffer would mean nothing to a user.
     try:
-        model = replace(fit_prepared(seen, settings, holder.numeric if holder else None), selected={}, set_aside={})
+        found = fit_prepared(seen, settings, holder.numeric if holder else None, unread)
     except OpenRange as error:
         warn(f"waiting for more rows; {error}")
         raise TooFewSamples(str(error)) from None
+    # Row numbers of the buffer would mean nothing to a user.
+    model = replace(found, selected={}, set_aside={})
     # The ranges that priors leave open grow with the stream, and the holder has to hold them there too.
     if holder is None or any(
         status.is_broken for status in replace(holder, ranges=model.ranges).check(settings.priors)
@@ -48,6 +56,12 @@ def challenge(
     if is_fresh.any() and new.take(is_fresh).level > old.take(is_fresh).level + _MOST_LOSS:
         return None
     return model if new.level < old.level - _LEAST_GAIN else None
+
+
+def unread_states(model: Model) -> list[str]:
+    """The states that no increment depends on. An angle may always come to matter."""
+    read = {leaf.name for term in Sketch.of(model.numeric).terms for leaf in term.body.variables()}
+    return [state for state in model.states if state not in read | set(model.periods)] if read else []
 
 
 def form_of(settings: Settings) -> str:

@@ -23,7 +23,7 @@ from symplant.dynamics.storage import load_model
 from symplant.dynamics.streaming.buffer import PIECE, Buffer, Stretch
 from symplant.dynamics.streaming.change import UNSETTLED_ROWS, Errors, Finding, Reference
 from symplant.dynamics.streaming.checkpoints import Checkpoint, Tally
-from symplant.dynamics.streaming.contest import challenge, form_of, suits
+from symplant.dynamics.streaming.contest import challenge, form_of, suits, unread_states
 from symplant.dynamics.streaming.intake import Intake, Rows
 from symplant.dynamics.streaming.units import with_angle_units
 from symplant.logs import Roles
@@ -228,10 +228,11 @@ class Learner:
             with suppress(TooFewSamples):
                 self._search(opening)
         finding = self._examine(contents)
-        if finding.change is not None:
+        if finding.change is not None and state.model is not None:
             with self._buffering:
                 state.buffer.forget_before(finding.change)
                 tally.changes = [*tally.changes, finding.change][-_REMEMBERED_CHANGES:]
+                tally.unread, tally.unread_until = unread_states(state.model), max(tally.tried_on, tally.unread_until)
                 tally.is_stale, tally.trusted_until, self._reference = True, 0, None
             contents = contents[contents.numbers >= finding.change]
             self._on_event(Event("change", finding.change, None))
@@ -268,7 +269,7 @@ class Learner:
         end = int(contents.numbers[-1]) + 1
         tally.tried_at, tally.tried_on, tally.searches = end, len(contents), tally.searches + 1
         with threadpool_limits(1), on_cluster(settings.cluster):
-            model = challenge(state.model, self._prepared(contents), settings, tally.searches - 1, tally.is_stale)
+            model = challenge(state.model, self._prepared(contents), settings, tally)
         with self._buffering:
             tally.trusted_until, self._reference = end - UNSETTLED_ROWS, None
             state.model, tally.is_stale = model or state.model, False
