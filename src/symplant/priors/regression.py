@@ -10,7 +10,6 @@ from symplant.expr import Expr, total
 from symplant.expr.program import Program
 from symplant.priors.conditions import ONE
 from symplant.priors.conflicts import warn_of_conflicts
-from symplant.priors.consensus import TIE, by_consensus, points_beyond
 from symplant.priors.contradictions import refuse_contradictions
 from symplant.priors.demands import Demands
 from symplant.priors.settling import Candidate, Settler, Weighted
@@ -72,11 +71,11 @@ class GuidedRegression:
         )
         fronts = runs.fronts(effort, seconds and _SEARCH_SHARE * seconds, jobs)
         self._formulas = [formula for front in fronts for formula in front]
-        settler, beyond = self._settler, points_beyond(self.demands, plain.points)
+        settler = self._settler
         ranked = [(rough.score, rough.terms) for rough in map(self._rough, self._formulas)]
         # Priors that overrule the data can leave nothing better than a constant.
-        found = settler.contenders([(-math.inf, [(0.0, ONE)]), *ranked], TIE if beyond.size else 0.0)
-        self._best = settler.first_sound(by_consensus(found, self.demands, beyond))
+        found = settler.contenders([(-math.inf, [(0.0, ONE)]), *ranked])
+        self._best = settler.first_sound(found)
         if self.demands.hard and not interrupted():
             budget = Budget(_REFERENCE_WORK, seconds and (1 - _SEARCH_SHARE) / 3 * seconds)
             problem = plain.problem(SEARCH_ROWS)

@@ -40,10 +40,6 @@ class Candidate:
     terms: Weighted = ()  # what it was fitted from
     statuses: tuple[PriorStatus, ...] = ()
 
-    @property
-    def shape(self) -> str:
-        return _shape(self.expr)
-
 
 def _shape(expr: Expr) -> str:
     """The same for expressions that differ in their constants alone."""
@@ -90,12 +86,12 @@ class Settler:
     target: Floats
     known: Expr = ZERO
 
-    def contenders(self, ranked: Iterable[tuple[float, Weighted]], within: float = -0.5) -> list[Candidate]:
-        """Settle sets of terms, each given with the score it may hope for, while any can come `within` the best."""
+    def contenders(self, ranked: Iterable[tuple[float, Weighted]]) -> list[Candidate]:
+        """Settle sets of terms, each given with the score it may hope for, while any can still win."""
         found: list[Candidate] = []
         failures, seen = 0, set[str]()
         for hoped, terms in sorted(ranked, key=lambda pair: pair[0]):
-            if found and (hoped > found[0].score + within or (interrupted() and len(seen) > 1)):
+            if found and (hoped > found[0].score or (interrupted() and len(seen) > 1)):
                 break
             if len(found) >= _MOST_TRIES or failures >= _MOST_FAILURES:
                 break
