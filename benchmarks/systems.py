@@ -1,0 +1,49 @@
+"""The size of the default model of each measured system, and how much of the test data its 90% band holds.
+
+    python benchmarks/systems.py DATA [CASE...] [--seeds N]
+
+DATA holds cases.toml and systems/. Errors are over the windows that each case names.
+"""
+
+import argparse
+import shlex
+import subprocess
+import sys
+import tempfile
+import time
+import tomllib
+import warnings
+from pathlib import Path
+from statistics import median
+
+import symplant
+
+
+def run_case(case, data, seed, path):
+    folder = data / case["folder"]
+    options = [*shlex.split(case["options"]), "--trajectory", "trajectory", "--seed", str(seed), "-o", path]
+    started = time.perf_counter()
+    subprocess.run([sys.executable, "-m", "symplant", "fit", folder / "train.csv", *options], check=True, capture_output=True)
+    seconds, model = time.perf_counter() - started, symplant.load(path)
+    result = model.evaluate(folder / "test.csv", case.get("horizon", 10**9), case["warmup"])
+    figures = {"seconds": seconds, "terms": model.equations.term_count}
+    figures |= {f"RMSE {state}": error for state, error in result.n_step.items()}
+    return figures | {f"in band {state}": share for state, share in result.band_coverage.items()}
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("data", type=Path)
+    parser.add_argument("names", nargs="*")
+    parser.add_argument("--seeds", type=int, default=3)
+    arguments = parser.parse_args()
+    cases = tomllib.loads((arguments.data / "cases.toml").read_text())
+    warnings.simplefilter("ignore")
+    for name in arguments.names or cases:
+        with tempfile.TemporaryDirectory() as folder:
+            runs = [run_case(cases[name], arguments.data, seed, Path(folder, "m.json")) for seed in range(arguments.seeds)]
+        print(name, ", ".join(f"{key} {median(run[key] for run in runs):.3g}" for key in runs[0]), flush=True)
+
+
+if __name__ == "__main__":
+    main()
