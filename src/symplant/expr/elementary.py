@@ -28,9 +28,10 @@ def _sine_near(x: float, half_turns: float, whole: float) -> float:
     rest = x - half_turns * _PI_HEAD - half_turns * _PI_MIDDLE - half_turns * _PI_TAIL
     rest = 1.6 if rest > 1.6 else -1.6 if rest < -1.6 else rest  # beyond 1e15 the reduction means nothing
     square = rest * rest
-    s = _SINE_SERIES
-    series = (((s[0] * square + s[1]) * square + s[2]) * square + s[3]) * square + s[4]
-    series = ((((series * square + s[5]) * square + s[6]) * square + s[7]) * square + s[8]) * square + s[9]
+    # Written out, since LLVM does not vectorise around a loop over the coefficients.
+    c21, c19, c17, c15, c13, c11, c9, c7, c5, c3 = _SINE_SERIES
+    series = (((c21 * square + c19) * square + c17) * square + c15) * square + c13
+    series = ((((series * square + c11) * square + c9) * square + c7) * square + c5) * square + c3
     result = rest + rest * square * series
     return result if np.rint(0.5 * whole) == 0.5 * whole else -result
 
@@ -53,9 +54,9 @@ def exponential(x: float, minus: float) -> float:
     bounded = _LARGEST_EXPONENT if x > _LARGEST_EXPONENT else -708.0 if x < -708.0 else x
     doublings = np.rint(bounded * (1 / math.log(2)))
     rest = bounded - doublings * _LOG2_HEAD - doublings * _LOG2_TAIL
-    s = _EXPONENTIAL_SERIES
-    series = ((((s[0] * rest + s[1]) * rest + s[2]) * rest + s[3]) * rest + s[4]) * rest + s[5]
-    series = (((((series * rest + s[6]) * rest + s[7]) * rest + s[8]) * rest + s[9]) * rest + s[10]) * rest + s[11]
+    c13, c12, c11, c10, c9, c8, c7, c6, c5, c4, c3, c2 = _EXPONENTIAL_SERIES
+    series = ((((c13 * rest + c12) * rest + c11) * rest + c10) * rest + c9) * rest + c8
+    series = (((((series * rest + c7) * rest + c6) * rest + c5) * rest + c4) * rest + c3) * rest + c2
     bits = np.int64((np.float64(doublings + _SHIFTER).view(np.int64) + 1023) << 52)
     scale = bits.view(np.float64)
     result: float = scale * (rest + rest * rest * series) + (scale - minus)

@@ -26,7 +26,7 @@ _OVERHEAD_POINTS = 110
 _SLICE_SECONDS = 0.005
 _FIRST_SLICE_PASSES = 20_000
 _SAMPLES_PER_PRICE = 40
-_STAGES = 3
+_STAGE_SHARES = (0.12, 0.28, 0.6)  # of the budget; models are small, and settle quickly, while the price is high
 _SKETCH_SHARE = 0.2  # of the budget
 _SAMPLES_PER_SKETCH_PRICE = (12, 50)
 _SKETCH_TERMS = 6
@@ -65,7 +65,8 @@ def search(
     """
     start, random = method_named(method), np.random.default_rng(seed)
     opening = problem.samples / _SAMPLES_PER_PRICE / problem.price
-    markups = np.geomspace(opening, 1, _STAGES).tolist() if state is None and opening > 2 else [1.0]
+    shares = _STAGE_SHARES if state is None and opening > 2 else (1.0,)
+    markups = np.geomspace(1, max(opening, 1), len(shares))[::-1].tolist()
     found: list[Formula] = []
     rival = None
     if sketches and state is None and opening > 1:
@@ -73,10 +74,10 @@ def search(
         rival, budget = refit(problem, sketch, method), budget.times(1 - _SKETCH_SHARE)
         found.append(rival)
         state = rival.state() if rival.error < EXACT * np.sum((problem.rows.scale * problem.rows.target) ** 2) else None
-    for markup in markups:
+    for markup, share in zip(markups, shares, strict=True):
         stage = replace(problem, price=markup * problem.price)
         space = new_workspace(stage, random)
-        front, state = _run_stage(stage, space, start(stage, space, state), budget.times(1 / len(markups)))
+        front, state = _run_stage(stage, space, start(stage, space, state), budget.times(share))
         surcharge = stage.price - problem.price
         found += [replace(formula, score=formula.score - surcharge * formula.charge) for formula in front]
         if rival is not None and rival.score + surcharge * rival.charge < front.best.score:

@@ -58,12 +58,12 @@ def new_term(ledger: Record, population: Pool) -> int:
     graph, chance = population.graph, uniform(ledger)
     if uniform(ledger) < _TEXTBOOK_TERMS:
         return textbook_term(ledger, graph)
-    if chance > 0.95:
+    if chance > 0.92:
         node = leading_terms(ledger, graph)
         if uniform(ledger) < 0.6:
             node = blend(ledger, graph, below(ledger, ledger.one), node, 0.2, 3.0)
     else:
-        node = transformed_variable(ledger, graph) if chance > 0.85 else _operand(ledger, population)
+        node = transformed_variable(ledger, graph) if chance > 0.82 else _operand(ledger, population)
     if chance < 0.12:
         return node
     node = _applied(ledger, population, node)
