@@ -23,7 +23,9 @@ def run_case(case, data, seed, path):
     folder = data / case["folder"]
     options = [*shlex.split(case["options"]), "--trajectory", "trajectory", "--seed", str(seed), "-o", path]
     started = time.perf_counter()
-    subprocess.run([sys.executable, "-m", "symplant", "fit", folder / "train.csv", *options], check=True, capture_output=True)
+    subprocess.run(
+        [sys.executable, "-m", "symplant", "fit", folder / "train.csv", *options], check=True, capture_output=True
+    )
     seconds, model = time.perf_counter() - started, symplant.load(path)
     result = model.evaluate(folder / "test.csv", case.get("horizon", 10**9), case["warmup"])
     figures = {"seconds": seconds, "terms": model.equations.term_count}
@@ -41,7 +43,9 @@ def main():
     warnings.simplefilter("ignore")
     for name in arguments.names or cases:
         with tempfile.TemporaryDirectory() as folder:
-            runs = [run_case(cases[name], arguments.data, seed, Path(folder, "m.json")) for seed in range(arguments.seeds)]
+            runs = [
+                run_case(cases[name], arguments.data, seed, Path(folder, "m.json")) for seed in range(arguments.seeds)
+            ]
         print(name, ", ".join(f"{key} {median(run[key] for run in runs):.3g}" for key in runs[0]), flush=True)
 
 

@@ -19,6 +19,7 @@ from symplant.cli.using import model_argument
     default="auto",
     help="fuzzy finds the value function on a grid; the others find a formula. auto takes a grid if one fits.",
 )
+@click.option("--search", metavar="sngp|mggp|mrgp|efs", help="The search method that finds a formula.")
 @click.option("--parameters", type=int, metavar="N", help="The most numbers in a formula.")
 @click.option("--effort", type=float, metavar="FACTOR", default=1.0, help="Times the usual grid points or search.")
 @click.option("--seed", type=int, metavar="N", default=0, help="The same seed gives the same policy.")

@@ -15,6 +15,7 @@ from symplant.control.probing import prepare, warn_of_extrapolation
 from symplant.control.process import Process
 from symplant.control.task import Task, TaskLike
 from symplant.dynamics.model import Model
+from symplant.search.runner import method_named
 
 METHODS = ("auto", "fuzzy", "value", "policy", "direct")
 DEFAULT_PARAMETERS = 89
@@ -28,12 +29,14 @@ class Settings:
     parameters: int = DEFAULT_PARAMETERS
     effort: float = 1.0
     jobs: int | None = None
+    search: str = "sngp"
 
     def __post_init__(self) -> None:
         if self.method not in METHODS:
             raise SymplantError(
                 f"method: there is no control method {self.method!r}; {suggest(str(self.method), METHODS)}"
             )
+        method_named(self.search)
         check_count("seed", self.seed, 0, 2**63 - 1)
         check_count("parameters", self.parameters, 5, 1000)
         if not isinstance(self.effort, numbers.Real) or not 0 < float(self.effort) <= _MAX_EFFORT:
@@ -50,13 +53,14 @@ def design_controller(
     parameters: int = DEFAULT_PARAMETERS,
     effort: float = 1.0,
     jobs: int | None = None,
+    search: str = "sngp",
 ) -> Policy:
     """A policy for a task file, or for a dict of the same form. It warns if the policy misses the goal on the model.
 
     `fuzzy` finds the value function on a grid; the other methods find a formula of at most `parameters` numbers.
-    `auto` is `fuzzy`, or `value` where there are too many states for a grid.
+    `auto` is `fuzzy`, or `value` where there are too many states for a grid. `search` finds the formulas.
     """
-    return design_and_test(model, task, Settings(method, seed, parameters, effort, jobs))[0]
+    return design_and_test(model, task, Settings(method, seed, parameters, effort, jobs, search))[0]
 
 
 def design_and_test(model: Model, task: TaskLike, settings: Settings) -> tuple[Policy, Outcome]:
@@ -109,4 +113,8 @@ def _solve(process: Process, settings: Settings) -> Policy:
         return Policy(process, fuzzy_iteration(process, effort, jobs), method)
     from symplant.control.symbolic.tournament import symbolic_value
 
-    return Policy(process, symbolic_value(process, method, settings.parameters, effort, settings.seed, jobs), method)
+    return Policy(
+        process,
+        symbolic_value(process, method, settings.parameters, effort, settings.seed, jobs, settings.search),
+        method,
+    )

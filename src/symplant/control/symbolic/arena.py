@@ -57,6 +57,7 @@ class Arena:
     process: Process
     parameters: int
     seed: int
+    search_method: str = "sngp"
     is_thorough: bool = False  # tests take more starts, and follow each for longer
 
     @cached_property
@@ -139,7 +140,7 @@ class Arena:
 
     def fit(self, problem: Problem, start: Guess, work: float, random: np.random.Generator) -> Guess:
         """The best formula within the limit on parameters."""
-        front, _ = search(problem, start.state, Budget(work), int(random.integers(1 << 62)))
+        front, _ = search(problem, start.state, Budget(work), int(random.integers(1 << 62)), self.search_method)
         # Simplifying on plain names keeps each distance from the goal in one piece.
         names = [variable(f" {i}") for i in range(len(self._errors))]
         for found in sorted(front, key=lambda found: found.score):

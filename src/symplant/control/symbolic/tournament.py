@@ -28,9 +28,19 @@ class _Run:
     caution: float = 1.0
 
 
-def symbolic_value(process: Process, method: str, parameters: int, effort: float, seed: int, jobs: int | None) -> Expr:
+def symbolic_value(
+    process: Process,
+    method: str,
+    parameters: int,
+    effort: float,
+    seed: int,
+    jobs: int | None,
+    search_method: str = "sngp",
+) -> Expr:
     """Later iterates are often worse than earlier ones, so each is tested, and the best of all is returned."""
-    arena = Arena(process.coarsened() if len(process.actions) > _MAX_ACTIONS else process, parameters, seed)
+    arena = Arena(
+        process.coarsened() if len(process.actions) > _MAX_ACTIONS else process, parameters, seed, search_method
+    )
     # Effort goes in equal parts to more steps and to longer searches.
     stretch = (effort * min(max(1.0, len(process.axes) / 2), _MAX_EFFORT_FOR_AXES)) ** 0.5
     rounds = round(_ROUNDS * stretch)
