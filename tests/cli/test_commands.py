@@ -62,8 +62,8 @@ def test_show_picks_and_refit_adapts(model, tmp_path):
 def test_a_settings_file_gives_defaults(log, tmp_path):
     settings = tmp_path / "fit.toml"
     settings.write_text('states = ["x"]\ninputs = "u"\ndt = 0.1\neffort = 0.25\norder = { x = 1 }\nterms = 1\n')
-    assert "0.8*x" not in run("fit", log, "--settings", settings).stdout.splitlines()[0]
-    assert "0.8*x" in run("fit", log, "--settings", settings, "--terms", 2).stdout.splitlines()[0]
+    assert not run("fit", log, "--settings", settings).stdout.startswith("next(x) = 0.8*x + 0.5*u")
+    assert run("fit", log, "--settings", settings, "--terms", 2).stdout.startswith("next(x) = 0.8*x + 0.5*u")
     settings.write_text("state = 'x'")
     assert "did you mean 'states'" in run("fit", log, "--settings", settings).stderr
 

@@ -34,8 +34,8 @@ def finished(identification: Identification, whole: Recording) -> Equations:
         for state in np.flatnonzero(is_exact).tolist():
             equations = _with_short_constants(equations, state, identification)
         return equations
-    sketch = _with_long_windows(identification, sketch)
-    layout = covering_layout(whole, sketch.equations.history_rows, identification.horizon)
+    sketch = sketch if identification.is_regulated else _with_long_windows(identification, sketch)
+    layout = covering_layout(whole, sketch.equations.history_rows, int(judge.layout.lengths.max()))
     if layout.lengths.sum() > 1.2 * judge.layout.lengths.sum():
         candidate = sketch.with_values(refine_in_chunks(sketch, whole.track, layout, identification.settings.jobs))
         if identification.settings.guide is not None:
@@ -107,13 +107,17 @@ def uncertainty_of(identification: Identification, estimate: Evaluation | None) 
     on the reserved rows where that is larger."""
     best = identification.best
     stride = best.sketch.frame.stride
-    course = identification.judge.course(stride)
+    course, missed = identification.judge.course(stride), best.misses
+    if identification.is_regulated:  # its verdicts know only the first step
+        course = identification.judge_on(identification.recording, [identification.horizon]).course(stride)
+        simulated = Simulator(course, best.sketch.equations, []).misses(np.zeros(0))
+        course, missed = (identification.judge.course(stride), missed) if simulated is None else (course, simulated)
     ahead = (course.rows - course.starts + 1) * stride
     octaves = np.ceil(np.log2(ahead))
-    misses = np.where(course.is_measured, np.abs(best.misses), 0.0)
+    misses = np.where(course.is_measured, np.abs(missed), 0.0)
     groups = [octaves == octave for octave in np.unique(octaves)]
     widths = np.maximum.accumulate([np.quantile(misses[group], COVERAGE, axis=0) for group in groups])
-    if estimate is not None:
+    if estimate is not None and not identification.is_regulated:
         honest = np.array(list(estimate.n_step.values())) / np.maximum(best.errors, 1e-300)
         widths = widths * np.clip(honest, 1.0, 3.0)
     others = [

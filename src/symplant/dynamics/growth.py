@@ -6,6 +6,7 @@ changes on that linearised problem, and keeps them only if the refined equations
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
+from itertools import compress
 
 import numpy as np
 
@@ -110,22 +111,19 @@ class _Linearised:
         """Single changes, each on top of the last, for as long as the expected score falls."""
         active, score = self.active, self._score(self.active, markup)
         for _ in range(4 + 2 * len(self.sketch.frame.states)):
-            trials = []
             drops = [place for place in self.best_drops(active) if self.terms[place][::2] not in refused]
-            for place in [*drops[:_TRIED_PER_MOVE], *self._best_additions(active)[:_TRIED_PER_MOVE]]:
-                trial = active.copy()
-                trial[place] ^= True
-                trials.append((self._score(trial, markup), place, trial))
-                if trial[place]:
-                    # An addition may only pay by taking the place of another term.
-                    state = self.terms[place].state
-                    siblings = [other for other in self.best_drops(trial) if self.terms[other].state == state]
-                    if sum(self.terms[other].body != ONE for other in siblings) > max_terms:
-                        trials.pop()
-                    for other in [other for other in siblings if other != place][:1]:
-                        swapped = trial.copy()
-                        swapped[other] = False
-                        trials.append((self._score(swapped, markup), place, swapped))
+            moves: list[tuple[int, ...]] = [(place,) for place in drops[:_TRIED_PER_MOVE]]
+            for place in self._best_additions(active)[:_TRIED_PER_MOVE]:
+                # An addition may only pay by taking the place of another term.
+                others = (other for other in self.best_drops(_toggled(active, [place])) if other != place)
+                siblings = [other for other in others if self.terms[other].state == self.terms[place].state]
+                moves += [(place,), *((place, other) for other in siblings[:1])]
+            choices = [(move[0], _toggled(active, move)) for move in moves]
+            trials = [
+                (self._score(choice, markup), place, choice)
+                for place, choice in choices
+                if not choice[place] or self._term_count(choice, self.terms[place].state) <= max_terms
+            ]
             expected, place, trial = min(trials, key=lambda trial: trial[0], default=(np.inf, 0, active))
             if not expected < score - 0.1:
                 return
@@ -151,6 +149,9 @@ class _Linearised:
         inverse, units = self._inverse(free)
         losses = (weights * units[: len(places)]) ** 2 / np.diag(inverse)[: len(places)]
         return places[np.argsort(self._nats(losses) - self._own_prices(places))].tolist()
+
+    def _term_count(self, active: np.ndarray, state: int) -> int:
+        return sum(term.state == state and term.body != ONE for term in compress(self.terms, active))
 
     def _best_additions(self, active: np.ndarray) -> list[int]:
         free, forced = self._parameters(active)
@@ -190,6 +191,10 @@ class _Linearised:
         """Of a change in the sum of squares, in which the states count for 1 on average."""
         states = len(self.sketch.frame.states)
         return self.judge.independent.sum() / 2 * np.log(np.maximum(1 + change / states, 1e-6))
+
+
+def _toggled(active: np.ndarray, places: Sequence[int]) -> np.ndarray:
+    return active ^ np.isin(np.arange(len(active)), places)
 
 
 def _shortlist(slopes: Floats, misses: Floats, own: int) -> np.ndarray:

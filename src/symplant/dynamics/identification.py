@@ -21,7 +21,7 @@ from symplant.dynamics.spares import Spares
 from symplant.dynamics.splitting import fitting_horizon, lay_out
 from symplant.dynamics.stability import bears_other_inputs, predictable_steps, stays_bounded
 from symplant.dynamics.starts import Starts, kinematic_terms
-from symplant.dynamics.structure import Plan
+from symplant.dynamics.structure import Plan, is_disturbed_loop
 from symplant.search.problem import DEFAULT_TERMS
 
 _COURSE_CELLS = 12_000  # steps times states in the windows that candidates are compared on
@@ -47,7 +47,7 @@ class Identification:
             stride = plan.recording.stride
             self._orders[stride] = max(self._orders.get(stride, 1), *map(order_of, plan.taps))
         self.horizon = fitting_horizon(recording, max(self._orders))
-        self.is_unstable = False
+        self.is_unstable, self.is_regulated = False, is_disturbed_loop(plans)
         self._spares: dict[int, Spares] = {}
         # Whoever allows more terms than usual wants accuracy before brevity.
         markup = min(1.0, DEFAULT_TERMS / settings.grammar.terms) ** 3
@@ -101,12 +101,14 @@ class Identification:
         return interrupted() or time.perf_counter() > self._deadline
 
     def _new_judge(self, recording: Recording) -> Judge:
-        self.recording = recording
+        self.recording, longest = recording, max(self._orders)
+        short = max(1, self.horizon // _SHORT_WINDOWS // longest) * longest
+        return self.judge_on(recording, [longest] if self.is_regulated else [self.horizon, short])
+
+    def judge_on(self, recording: Recording, horizons: list[int]) -> Judge:
         lead = max((order - 1) * stride + 1 for stride, order in self._orders.items())
         rows = max(_COURSE_CELLS // len(recording.states), 3_000) * sorted(self._orders)[(len(self._orders) - 1) // 2]
         rows = int(rows * math.sqrt(max(self.settings.effort, 1)))
-        longest = max(self._orders)
-        horizons = [self.horizon, max(1, self.horizon // _SHORT_WINDOWS // longest) * longest]
         judge = Judge if self.settings.guide is None else partial(GuidedJudge, self.settings.guide)
         return judge(
             recording.track, lay_out(recording, lead, horizons, rows, self.settings.seed), self._orders, self._prices
@@ -119,8 +121,9 @@ class Identification:
     def _shorten_horizon_if_unstable(self, recording: Recording) -> None:
         """Over a long window no true model of an unstable plant beats a false one that settles."""
         sketches = [self._sketch(found, found.best) for found in self._findings]
+        judge = self.judge_on(recording, [self.horizon]) if self.is_regulated else self.judge
         rows = median(
-            sketch.frame.stride * predictable_steps(sketch.equations, self.judge.course(sketch.frame.stride))
+            sketch.frame.stride * predictable_steps(sketch.equations, judge.course(sketch.frame.stride))
             for sketch in sketches
         )
         if rows < self.horizon:

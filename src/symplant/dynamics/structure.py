@@ -1,6 +1,6 @@
 """Which past samples an equation may need, and on which clock: the plans that the search then tries."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -16,6 +16,7 @@ _MAX_COLUMNS = 600
 _FAR_LAGS = (3, 7, 15, 31)
 _MAX_PICKS = 12
 _WORTHWHILE = 0.015  # the least share of the remaining squared error that earns a lag its place
+_WHITE, _ANSWERED = 0.08, 0.3  # correlations of a disturbance: with its own past, and with the next input
 _FEEDTHROUGH = 0.2
 _STRIDE_RATIO = 4
 _LEAST_STEPS = 200  # in the log, at any stride
@@ -162,6 +163,29 @@ def _feeds_through(recording: Recording, name: str, rows: Ints, known: Floats, t
     states = recording.read([variable(state) for state in recording.states], rows)
     is_fed_back = _least_squares([*past, *states], following)[0] < 0.98 * _least_squares(past, following)[0]
     return bool(earlier_effect * own_effect > 0 or not is_fed_back)
+
+
+def is_disturbed_loop(plans: Sequence[Plan]) -> bool:
+    """Whether the inputs answer to white disturbances of the states, as they do under a regulator.
+
+    Simulating with such inputs counts the controller's answer without its cause, which favours false models.
+    One-step error has no such bias, and with white disturbances it is the better measure anyway.
+    """
+    recording = replace(plans[0].recording, stride=1, continuous=False)
+    rows = recording.rows(2, 2)[:_MAX_ROWS]
+    if not recording.inputs or len(rows) < 200 or any(tap.shift > 0 for taps in plans[-1].taps for tap in taps):
+        return False
+    past = recording.read([variable(name, -lag) for name in recording.names for lag in range(2)], rows)
+    basis = np.linalg.qr(np.vstack([np.ones(len(rows)), past]).T)[0]
+    following = recording.read([variable(name, 1) for name in recording.names], rows)
+    surprises = following - following @ basis @ basis.T
+    sizes = np.linalg.norm(surprises, axis=1, keepdims=True)
+    surprises = np.where(
+        sizes > 1e-6 * np.linalg.norm(following, axis=1, keepdims=True), surprises / (sizes + 1e-300), 0
+    )
+    states, inputs = np.split(surprises, [len(recording.states)])
+    echoes = [np.sum(states[:, lag:] * states[:, :-lag], axis=1) for lag in range(1, 5)]
+    return bool(np.abs(echoes).max() < _WHITE and np.abs(states @ inputs.T).max() > _ANSWERED)
 
 
 def _least_squares(columns: list[Floats], target: Floats) -> tuple[float, float]:
