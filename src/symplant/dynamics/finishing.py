@@ -47,7 +47,7 @@ def finished(identification: Identification, whole: Recording) -> Equations:
 def _with_long_windows(identification: Identification, sketch: Sketch) -> Sketch:
     """A drift too slow to show in a window still ruins a free run. Free runs are too few to choose terms by, so
     they only join in here, for the constants."""
-    if identification.is_unstable or max(identification.judge.prices.slowness.values(), default=0.0) < 1:
+    if identification.is_unstable or max(identification.slowness.values(), default=0.0) < 1:
         return sketch
     judge, equations = identification.judge, sketch.equations
     rows = int(judge.layout.lengths.sum())

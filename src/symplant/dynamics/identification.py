@@ -51,8 +51,9 @@ class Identification:
         self._spares: dict[int, Spares] = {}
         # Whoever allows more terms than usual wants accuracy before brevity.
         markup = min(1.0, DEFAULT_TERMS / settings.grammar.terms) ** 3
-        self._prices = Prices(recording.slowness(self.horizon), frozenset(recording.periods), markup)
-        slow = [name for name, slowness in self._prices.slowness.items() if slowness > _SLOW]
+        self._prices = Prices(recording.slowness(self.horizon, with_angles=True), frozenset(recording.periods), markup)
+        self.slowness = recording.slowness(self.horizon)
+        slow = [name for name, slowness in self.slowness.items() if slowness > _SLOW]
         self._findings = explore(plans, settings, settings.seconds and _SEARCH_SHARE * settings.seconds, slow)
         self.judge = self._new_judge(recording)
         self._shorten_horizon_if_unstable(recording)

@@ -31,7 +31,7 @@ _UNRULY = ("div", "exp", "log", "sin", "cos", "pow")  # they run away, or come b
 
 @dataclass(frozen=True)
 class Prices:
-    slowness: Mapping[str, float]  # of each state but the angles
+    slowness: Mapping[str, float]  # of each state
     angles: frozenset[str]
     markup: float = 1.0
 

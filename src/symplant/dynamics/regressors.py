@@ -80,8 +80,8 @@ class Recording:
         roughness = np.mean(self.changes(rows) ** 2, axis=0) - 2 * (1 - _SMOOTH) * self.track.states[rows].var(axis=0)
         return {name for name, rough in zip(self.states, roughness, strict=True) if rough < 0 or name in self.periods}
 
-    def slowness(self, horizon: int) -> dict[str, float]:
-        """For each state but the angles, its variance over that of its change in `horizon` rows.
+    def slowness(self, horizon: int, with_angles: bool = False) -> dict[str, float]:
+        """For each state, its variance over that of its change in `horizon` rows.
 
         That is 1/2 for a state that swings many times in a horizon, and large for one that drifts.
         """
@@ -90,9 +90,8 @@ class Recording:
         later = np.minimum(rows + horizon, self.complete.extent(rows)[1])
         changes = np.mean((self.track.states[later] - self.track.states[rows]) ** 2, axis=0)
         ratios = self.track.states[rows].var(axis=0) / np.maximum(changes, 1e-300)
-        return {
-            name: ratio for name, ratio in zip(self.states, ratios.tolist(), strict=True) if name not in self.periods
-        }
+        named = zip(self.states, ratios.tolist(), strict=True)
+        return {name: ratio for name, ratio in named if with_angles or name not in self.periods}
 
 
 def order_of(taps: Sequence[Expr]) -> int:
