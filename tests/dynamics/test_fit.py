@@ -146,6 +146,10 @@ def test_feedback_is_not_taken_for_feedthrough():
     assert model.jacobians([0], [0])[1][0, 0] == pytest.approx(0.5, abs=0.1)
 
 
+def test_sensor_noise_alone_buys_no_history():
+    assert fit(log_of(first_order(600, noise=0.01)), effort=1).order == 1
+
+
 def test_sensor_noise_does_not_bias_the_simulation():
     model = fit(log_of(first_order(1500, pole=0.97, gain=0.1, noise=0.1, hold=10)), order=1)
     assert free_run_share(model, first_order(500, pole=0.97, gain=0.1, seed=1, hold=10)) < 0.03

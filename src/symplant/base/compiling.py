@@ -103,7 +103,7 @@ def _cache_folder() -> Path | None:
     digest = hashlib.sha256(os.environ.get("NUMBA_BOUNDSCHECK", "").encode())
     for path in sorted(Path(__file__).parent.parent.rglob("*.py")):
         source = path.read_bytes()
-        if b"symplant.base.compiling" in source:
+        if b"symplant.base.compiling" in source:  # as in this file itself
             digest.update(source)
     try:
         root = os.environ.get("SYMPLANT_CACHE") or platformdirs.user_cache_path("symplant")
@@ -116,7 +116,7 @@ def _cache_folder() -> Path | None:
 
 
 class _CompilationNotice(event.Listener):
-    """Tells the user of the wait, and shortens it: the garbage collector would add a fifth to it."""
+    """Tells the user of the wait, and shortens it: collecting garbage only between functions takes a fifth off."""
 
     _depth = 0
     _was_collecting = False
@@ -127,6 +127,7 @@ class _CompilationNotice(event.Listener):
         self._depth += 1
         if event.data["dispatcher"].py_func.__module__.startswith("symplant."):
             progress.note_once("compiling for this machine; that takes up to half a minute, and only the first time")
+            gc.collect(1)
             gc.disable()
 
     def on_end(self, event: Any) -> None:

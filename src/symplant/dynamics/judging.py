@@ -10,7 +10,7 @@ import numpy as np
 
 from symplant.base.arrays import Floats
 from symplant.dynamics.multistep import Course, Layout, Simulator
-from symplant.dynamics.prices import KINEMATIC_BONUS, PER_LIMIT, PER_STRIDE, Prices
+from symplant.dynamics.prices import KINEMATIC_BONUS, PER_LIMIT, PER_STRIDE, STATE_SPACE_BONUS, Prices
 from symplant.dynamics.refinement import refine
 from symplant.dynamics.sketch import Sketch, Term, is_kinematic
 from symplant.dynamics.track import Track
@@ -120,7 +120,8 @@ class Judge:
         for state in range(len(scores)):
             scores[state] += self.price(sketch, sketch.of_state(state))
             scores[state] += PER_LIMIT * sum(limit.state == state for limit in sketch.limits)
-        return scores
+        is_state_space = sketch.frame.stride == 1 and sketch.equations.order == 1
+        return scores - STATE_SPACE_BONUS * self.independent * is_state_space
 
     def _independent_errors(self, sketch: Sketch, course: Course, slopes: Floats, misses: Floats) -> Floats:
         """By state, the n for which a useless weight would remove 1/n of the squared error by chance.

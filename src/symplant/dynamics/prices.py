@@ -14,6 +14,8 @@ from symplant.expr import Expr
 
 PER_STRIDE = 3.0
 PER_LIMIT = 2.0
+# History always helps a little, by averaging the noise of the first rows, and it takes `step` from the user.
+STATE_SPACE_BONUS = 0.1  # for each independent error: a model of order 1 is worth 10% in RMSE
 KINEMATIC_BONUS = 0.25  # for each independent error: `x' = v` alone is worth 40% in mean square
 _PER_TERM, _PER_NODE, _PER_CONSTANT, _PER_UNRULY_NODE = 1.2, 0.45, 0.5, 1.0
 _PER_LOG_LAG = 0.4  # for each signal in a term

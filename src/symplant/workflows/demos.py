@@ -103,11 +103,10 @@ def _plot(model: Model, log: Log, fresh: Log, path: Path) -> None:
         rows = np.array(model.selected.get(state, []), int)
         left.plot(dt * rows, log[state][rows], "o", color="tab:red", markersize=4)
         left.set_ylabel(state)
-        right.plot(dt * np.arange(len(fresh)), truth[:, column], color="0.7", linewidth=3, label="true")
-        right.plot(dt * np.arange(len(fresh)), simulated[:, column], color="tab:blue", linewidth=1, label="model")
+        right.plot(dt * np.arange(len(fresh)), truth[:, column], color="0.7", linewidth=3)
+        right.plot(dt * np.arange(len(fresh)), simulated[:, column], color="tab:blue", linewidth=1)
     axes[0, 0].set_title("The log" + ", and the samples selected" * bool(model.selected), y=1.0)
-    axes[0, 1].set_title("Free run on fresh inputs", y=1.0)
-    axes[0, 1].legend(frameon=False, loc="upper left", ncols=2)
+    axes[0, 1].set_title("Free run on fresh inputs (blue), and the truth (grey)", y=1.0)
     for axis in axes[-1]:
         axis.set_xlabel("seconds")
     with replacing(path) as scratch:
