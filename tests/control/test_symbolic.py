@@ -21,12 +21,15 @@ QUADRATIC = {
 }
 
 
-@pytest.mark.parametrize("method", ITERATIONS)
-def test_each_iteration_finds_the_solution_of_the_riccati_equation(method):
+@pytest.mark.parametrize(
+    ("method", "search"),
+    [*((method, "sngp") for method in ITERATIONS), *(("value", other) for other in ("mggp", "mrgp", "efs"))],
+)
+def test_each_iteration_finds_the_solution_of_the_riccati_equation(method, search):
     cost = 0.0
     for _ in range(200):
         cost = 1 + 0.9 * 0.81 * cost / (1 + 0.9 * cost)
-    arena, guess, random = Arena(prepare(LINEAR, QUADRATIC), 89, 0), Guess(number(0)), np.random.default_rng(0)
+    arena, guess, random = Arena(prepare(LINEAR, QUADRATIC), 89, 0, search), Guess(number(0)), np.random.default_rng(0)
     for _ in range(7):
         guess = ITERATIONS[method](arena, guess, 0.01, random)
     places = np.linspace(-0.95, 0.95, 21)
