@@ -7,7 +7,7 @@ from itertools import pairwise
 
 import numpy as np
 
-from symplant.base.workers import spread
+from symplant.base.workers import interrupted, spread
 from symplant.dynamics.judging import Judge, Verdict, ranked
 from symplant.dynamics.regressors import Recording
 from symplant.dynamics.sketch import Sketch, Term
@@ -55,6 +55,8 @@ class Starts:
         mixed = _best_of_each(_on_clock(verdicts, stride))
         base = plain_base = ranked([verdicts[0], *self.judged([mixed] if mixed else [])])[0].sketch
         for state in range(len(base.frame.states)):
+            if interrupted():
+                break
             equations = [sketch.of_state(state) for sketch in (*sketches, base) if sketch.frame.stride == stride]
             distinct = {frozenset((term.body, term.is_fixed) for term in terms): terms for terms in equations}
             trials = [_with_equations(base, [state], terms) for terms in distinct.values()]
