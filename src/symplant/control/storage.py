@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from symplant.base.documents import Document, check_version, read_document, write_document
+from symplant.base.documents import Document, check_version, write_document
 from symplant.base.errors import SymplantError
 from symplant.base.files import PathLike
 from symplant.control.grid import Grid
@@ -32,10 +32,6 @@ def save_policy(policy: Policy, path: PathLike) -> None:
         "value": {"axes": [axis.name for axis in policy.process.axes], **stored},
     }
     write_document(path, document)
-
-
-def load_policy(path: PathLike) -> Policy:
-    return read_document(path, {FORMAT: policy_from_document})
 
 
 def policy_from_document(document: Document) -> Policy:

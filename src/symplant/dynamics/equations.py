@@ -10,6 +10,7 @@ from symplant.expr import Expr, call, number, quoted, to_text, variable
 # No column can have this name, since names are stripped of spaces.
 STEP = variable(" dt")
 MAX_SUBSTEPS = 32
+SUBSTEP_SLACK = 0.05  # of a step, so that jitter in the times does not add a substep
 
 
 def without_limits(side: Expr) -> tuple[Expr, tuple[tuple[str, float], ...]]:
@@ -88,7 +89,7 @@ class Equations:
     def substeps(self, dt: float) -> int:
         if not self.continuous or self.longest_step is None:
             return 1
-        return min(MAX_SUBSTEPS, max(1, math.ceil(dt / self.longest_step - 0.05)))
+        return min(MAX_SUBSTEPS, max(1, math.ceil(dt / self.longest_step - SUBSTEP_SLACK)))
 
     def next_state(self, substeps: int = 1) -> list[Expr]:
         """Each state one step on. For a continuous model that is classical Runge-Kutta over the time `STEP`."""

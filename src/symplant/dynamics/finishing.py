@@ -20,14 +20,13 @@ from symplant.search.rounding import rounded
 
 _FRONT_POINTS = 8
 _MEMBERS = 4
-_EXACT = 1.0  # an error below this many times the negligible one is the rounding of the log
 
 
 def finished(identification: Identification, whole: Recording) -> Equations:
     """`whole` has all rows, of which the identification may have seen an excerpt."""
     judge, verdict = identification.judge, identification.best
     sketch, course = verdict.sketch, judge.course(verdict.sketch.frame.stride)
-    is_exact = verdict.errors**2 <= _EXACT * course.negligible + course.rounding
+    is_exact = verdict.errors**2 <= course.negligible + course.rounding
     if is_exact.any():
         values = refine(judge.simulator(sketch), sketch.values, 20)
         equations = (sketch if values is None else sketch.with_values(values)).equations

@@ -5,12 +5,9 @@ import numbers
 from collections.abc import Mapping, Sequence
 
 from symplant.base.errors import SymplantError, suggest
-from symplant.dynamics.equations import MAX_SUBSTEPS
 from symplant.expr import Expr, Parser, parse
 from symplant.logs import Roles
 from symplant.logs.roles import Names, split_names
-
-__all__ = ["MAX_SUBSTEPS", "constant_values", "parse_sides", "right_side_texts"]
 
 
 def constant_values(constants: Mapping[str, float] | Sequence[str] | None) -> dict[str, float]:

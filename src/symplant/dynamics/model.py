@@ -13,7 +13,7 @@ from symplant.base.errors import SymplantError, check_count
 from symplant.base.files import PathLike
 from symplant.base.tables import aligned
 from symplant.dynamics import evaluation, handwritten, simulation
-from symplant.dynamics.equations import Equations
+from symplant.dynamics.equations import MAX_SUBSTEPS, Equations
 from symplant.dynamics.evaluation import Evaluation
 from symplant.dynamics.knowledge import Knowledge, statements_of
 from symplant.dynamics.prediction import stepper_of
@@ -82,7 +82,7 @@ class Model:
         values = handwritten.constant_values(constants)
         texts, continuous = handwritten.right_side_texts(equations, states, continuous)
         roles = Roles(list(texts), inputs, angles, time, dt, trajectory)
-        check_count("substeps", substeps, 1, handwritten.MAX_SUBSTEPS)
+        check_count("substeps", substeps, 1, MAX_SUBSTEPS)
         if substeps > 1 and dt is None:
             raise SymplantError("substeps divides dt, so give dt too")
         sides = handwritten.parse_sides(texts, roles, values)

@@ -14,7 +14,7 @@ from numpy.typing import ArrayLike
 from symplant.base.errors import SymplantError, check_count, suggest
 from symplant.base.files import PathLike, write_text
 from symplant.control.policy import Policy
-from symplant.dynamics.equations import MAX_SUBSTEPS
+from symplant.dynamics.equations import MAX_SUBSTEPS, SUBSTEP_SLACK
 from symplant.dynamics.model import Model
 from symplant.export import names
 from symplant.export.languages import CASADI, MATLAB, PYTHON, SYMPY, C, Language
@@ -26,7 +26,6 @@ from symplant.expr import latex, variable
 LANGUAGES = {language.key: language for language in (PYTHON, C, MATLAB, CASADI, SYMPY)}
 TARGETS = (*LANGUAGES, "latex")
 _TARGET_OF_SUFFIX = {".py": "python", ".c": "c", ".m": "matlab", ".tex": "latex"}
-_SUBSTEP_SLACK = 0.05  # as in Equations.substeps
 _MATLAB_KEYWORDS = (
     "break case catch classdef continue do else elseif end for function global if otherwise parfor persistent "
     "return spmd switch try until while"
@@ -127,7 +126,7 @@ def _model_fields(model: Model, writer: Writer) -> dict[str, Any]:
         "can_step": not equations.continuous or model.dt is not None,
         "longest_step": equations.longest_step,
         "max_substeps": MAX_SUBSTEPS,
-        "substep_slack": _SUBSTEP_SLACK,
+        "substep_slack": SUBSTEP_SLACK,
         # A simulation that starts from one row has only its inputs to unwrap.
         "unwraps": any(step.periods[len(model.states) * step.is_plain :]),
     }
