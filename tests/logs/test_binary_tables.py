@@ -94,16 +94,15 @@ def test_nothing_is_unpickled(tmp_path):
 
 
 @pytest.mark.parametrize(
-    ("name", "library", "reader", "extra"),
+    ("name", "library", "extra"),
     [
-        ("a.xlsx", "python_calamine", "workbook", "excel"),
-        ("a.ulg", "pyulog", "ulog", "ulog"),
-        ("a.bag", "rosbags.highlevel", "ros", "ros"),
+        ("a.xlsx", "python_calamine", "excel"),
+        ("a.ulg", "pyulog", "ulog"),
+        ("a.bag", "rosbags.highlevel", "ros"),
     ],
 )
-def test_a_missing_extra_gives_the_install_command(tmp_path, monkeypatch, name, library, reader, extra):
+def test_a_missing_extra_gives_the_install_command(tmp_path, monkeypatch, name, library, extra):
     monkeypatch.setitem(sys.modules, library, None)
-    monkeypatch.delitem(sys.modules, f"symplant.logs.formats.{reader}", raising=False)
     (tmp_path / name).touch()
     with pytest.raises(SymplantError, match=rf"pip install 'symplant\[{extra}\]'"):
         read(tmp_path / name, states="x")

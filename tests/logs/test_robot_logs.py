@@ -166,6 +166,15 @@ def test_the_roles_of_a_bag_also_read_a_table_of_the_short_names(bag, tmp_path):
     assert_array_equal(read_with(tmp_path / "out.csv", log.roles).inputs, log.inputs)
 
 
+def test_a_table_written_from_a_bag_keeps_its_gaps(bag, tmp_path):
+    log = read(bag.poses(np.r_[0:100, 150:250] * 0.01).commands(np.arange(50) * 0.05).write(), **ROLES)
+    log.write_csv(tmp_path / "out.csv")
+    with pytest.warns(SymplantWarning, match="a gap of 0.55 s"):
+        again = read_with(tmp_path / "out.csv", log.roles)
+    assert len(log.bounds) == 3 and again.dt == log.dt
+    assert_array_equal(again.bounds, log.bounds)
+
+
 def test_inspect_suggests_roles_that_read(bag):
     found = inspect_log(bag.poses(np.arange(300) * 0.01).commands(np.arange(60) * 0.05).write())
     assert "/pose: 300 samples, 100 Hz" in str(found) and "an angle that wraps" in str(found)

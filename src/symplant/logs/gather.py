@@ -3,7 +3,7 @@
 from bisect import bisect_right
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
@@ -62,7 +62,7 @@ class Gathered:
             self._split_by_time(self.times)
 
     def _add(self, table: Table) -> None:
-        roles, first_row = self.roles, len(self.states)
+        roles, first_row = _with_written_clock(self.roles, table), len(self.states)
         found = locate(table, roles)
         indices = [index for index, _ in found.values()]
         verbatim: dict[str, list[Column]] = {name: [] for name in found if name not in roles.variables}
@@ -81,7 +81,8 @@ class Gathered:
             raise SymplantError(f"{table.name} has no rows of data")
         whole = {name: _concatenate(verbatim.pop(name)) for name in list(verbatim)}
         for name, column in whole.items():
-            self.provenance.verbatim.setdefault(name, []).append(column)
+            if name in self.roles.names:
+                self.provenance.verbatim.setdefault(name, []).append(column)
         joined = np.ones(len(self.states) - first_row, dtype=bool)
         joined[-1] = False
         if roles.trajectory in whole:
@@ -182,6 +183,15 @@ def locate(table: Table, roles: Roles) -> dict[str, tuple[int, float | None]]:
         if name not in roles.signals and owners.setdefault(index, name) != name:
             raise table.missing(name if table.names[index] != name else owners[index])
     return found
+
+
+def _with_written_clock(roles: Roles, table: Table) -> Roles:
+    """A table written from a robot log has the short names and the log's clock, which alone shows its gaps."""
+    has_no_clock = table.times is None and roles.time is None and roles.dt is None
+    if has_no_clock and CLOCK_COLUMN in table.names and CLOCK_COLUMN not in roles.names:
+        has_sources = all(table.find(signal.source) is not None for signal in roles.signals.values())
+        return roles if has_sources else replace(roles, time=CLOCK_COLUMN)
+    return roles
 
 
 def _concatenate(pieces: list[Column]) -> Column:

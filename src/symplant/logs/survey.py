@@ -58,6 +58,9 @@ class Group:
     trajectory: str | None = None
     notes: list[str] = field(default_factory=list)
 
+    def field_of(self, signal: SignalSummary) -> str:
+        return signal.name.removeprefix(self.name + ".")
+
     def set_clock(self, times: Floats, joined: Bools) -> Bools:
         """Find the rate and the gaps, and give the rows that stay joined."""
         steps = np.diff(times)

@@ -90,5 +90,10 @@ def loose_text(text: str) -> str:
     return plain_text(text).casefold()
 
 
+def printable(text: str) -> str:
+    """On one line, with escapes for what cannot be seen. Names must not steer a terminal or end a comment."""
+    return "".join(letter if letter.isprintable() else ascii(letter)[1:-1] for letter in text)
+
+
 def unnamed(count: int, start: int = 0) -> list[str]:
     return [f"x{index}" for index in range(start, start + count)]

@@ -1,16 +1,16 @@
-"""One reader per file format, chosen by the file's ending.
+"""One module for each file format, chosen by the file's ending. A new one needs no other edit.
 
-A reader is a module with `tables(path, roles)`, or with `signals(path, sources)` if its signals each have
-their own times. With None for the second argument it gives all that the file holds.
+It defines `FORMAT`, and imports its library only within its functions, since all modules here are imported to
+find the right one.
 """
 
+import functools
 import importlib
-from collections.abc import Collection, Generator, Iterator, Sequence
+import pkgutil
+from collections.abc import Callable, Collection, Generator, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
-from functools import partial
 from pathlib import Path
-from types import ModuleType
 from typing import Any, NamedTuple
 
 from symplant.base.errors import SymplantError
@@ -22,35 +22,36 @@ from symplant.logs.table import Batch, Table
 
 
 class Format(NamedTuple):
+    """It has `tables`, or `signals` if each has its own times. Given None, either reads all that the file holds."""
+
     title: str
-    module: str
-    suffixes: tuple[str, ...]
-    extra: str | None = None
-    has_topics: bool = False
+    suffixes: tuple[str, ...]  # none for the format of every other file
+    tables: Callable[[Path, Roles | None], Iterable[Table]] | None = None
+    signals: Callable[[Path, list[str] | None], Topics] | None = None
+    extra: str | None = None  # of this package, which installs its library
+    marker: str | None = None  # the file by which a folder in this format is known
+
+    @property
+    def has_topics(self) -> bool:
+        return self.signals is not None
 
 
-TEXT = Format("a text table", "delimited", ())
-ROS = Format("a ROS bag", "ros", (".bag", ".db3", ".mcap"), "ros", has_topics=True)
-FORMATS = (
-    ROS,
-    Format("a PX4 ULog", "ulog", (".ulg",), "ulog", has_topics=True),
-    Format("a Parquet file", "parquet", (".parquet", ".pq")),
-    Format("a workbook", "workbook", (".xlsx", ".xlsm", ".xlsb", ".xls", ".ods"), "excel"),
-    Format("a NumPy file", "numpy_file", (".npy", ".npz")),
-    Format("a MATLAB file", "matlab", (".mat",), "matlab"),
-)
+@functools.cache
+def formats() -> list[Format]:
+    modules = (importlib.import_module(f"{__name__}.{module.name}") for module in pkgutil.iter_modules(__path__))
+    return [module.FORMAT for module in modules if hasattr(module, "FORMAT")]
 
 
 def format_of(path: Path) -> Format:
-    with _reading(path, TEXT):
+    text = next(known for known in formats() if not known.suffixes)
+    with _reading(path, text):
         path.stat()
-    if path.is_dir():
-        if not (path / "metadata.yaml").exists():
-            raise SymplantError(
-                f"{path} is a folder, and has no metadata.yaml as a ROS 2 bag does; name the files in it"
-            )
-        return ROS
-    return next((known for known in FORMATS if path.suffix.lower() in known.suffixes), TEXT)
+    if not path.is_dir():
+        return next((known for known in formats() if path.suffix.lower() in known.suffixes), text)
+    for known in formats():
+        if known.marker and (path / known.marker).exists():
+            return known
+    raise SymplantError(f"{path} is a folder, and has no metadata.yaml as a ROS 2 bag does; name the files in it")
 
 
 def open_tables(items: list[Any], roles: Roles) -> Generator[Table, None, None]:
@@ -66,25 +67,22 @@ def open_tables(items: list[Any], roles: Roles) -> Generator[Table, None, None]:
 
 def read_tables(path: Path, roles: Roles | None) -> Generator[Table, None, None]:
     kind = format_of(path)
+    assert kind.tables
 
     def batches(table: Table, wanted: Sequence[int], verbatim: Collection[int]) -> Iterator[Batch]:
         with _reading(path, kind):
             yield from table.batches(wanted, verbatim)
 
     with _reading(path, kind):
-        for table in _reader(kind).tables(path, roles):
-            yield replace(table, batches=partial(batches, table))
+        for table in kind.tables(path, roles):
+            yield replace(table, batches=functools.partial(batches, table))
 
 
 def read_topics(path: Path, sources: list[str] | None) -> Topics:
     kind = format_of(path)
+    assert kind.signals
     with _reading(path, kind):
-        topics: Topics = _reader(kind).signals(path, sources)
-    return topics
-
-
-def _reader(kind: Format) -> ModuleType:
-    return importlib.import_module(f"{__name__}.{kind.module}")
+        return kind.signals(path, sources)
 
 
 @contextmanager

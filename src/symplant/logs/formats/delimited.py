@@ -12,12 +12,8 @@ from itertools import chain
 from pathlib import Path
 from typing import Any, TextIO
 
-import chardet
-import pyarrow as pa
-import pyarrow.csv
-
 from symplant.base.errors import SymplantError
-from symplant.logs import arrow
+from symplant.logs.formats import Format
 from symplant.logs.formats.layout import HEAD_ROWS, SUMMARY, Layout, Row, find_layout, is_value, sample_of, usual_width
 from symplant.logs.roles import Roles
 from symplant.logs.table import Batch, Table
@@ -25,7 +21,7 @@ from symplant.logs.table import Batch, Table
 _OPENERS: dict[str, Callable[..., Any]] = {".gz": gzip.open, ".bz2": bz2.open, ".xz": lzma.open}
 # A table has few letters to judge by, so only the encodings that loggers and spreadsheets write are allowed.
 _ENCODINGS = ("utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "cp1252")
-_SEPARATORS = ",;\t| "
+SEPARATORS = ",;\t| "
 _HEAD_CHARACTERS = 1 << 17
 _BLOCK_CHARACTERS = 1 << 21
 MAX_ROW_CHARACTERS = 1 << 24
@@ -33,6 +29,8 @@ _UNSPLIT = re.compile(r"\d\s*[,;\t| ]\s*[-\d]|[;\t|]|\d,|,-?\d")
 
 
 def tables(path: Path, roles: Roles | None) -> Iterator[Table]:
+    import chardet
+
     with _OPENERS.get(path.suffix.lower(), open)(path, "rb") as raw:
         buffered = io.BufferedReader(raw, _HEAD_CHARACTERS)
         encoding = chardet.detect(buffered.peek(), include_encodings=_ENCODINGS, no_match_encoding="utf-8")["encoding"]
@@ -43,9 +41,11 @@ def tables(path: Path, roles: Roles | None) -> Iterator[Table]:
 
 
 def _table(source: str, file: TextIO, roles: Roles | None) -> Table:
+    from symplant.logs import arrow
+
     head = _read_block(source, file, _HEAD_CHARACTERS)
     lines = list(io.StringIO(head))
-    separator = max(_SEPARATORS, key=partial(_separator_score, lines[:HEAD_ROWS]))
+    separator = max(SEPARATORS, key=partial(_separator_score, lines[:HEAD_ROWS]))
     numbered = list(_rows(lines[:HEAD_ROWS], separator, 0))
     layout = find_layout(source, [row for _, row in numbered], roles, separator)
     skipped = numbered[layout.start][0] if layout.start < len(numbered) else min(len(lines), HEAD_ROWS)
@@ -123,6 +123,11 @@ def _has_rows_to_leave_out(block: str, layout: Layout, separator: str, is_last: 
 def _parse_regular(
     block: str, layout: Layout, separator: str, wanted: Sequence[int], verbatim: Collection[int]
 ) -> list[Any] | None:
+    import pyarrow as pa
+    import pyarrow.csv
+
+    from symplant.logs import arrow
+
     if separator == " " and ("  " in block or "\t" in block or "\n " in block or " \n" in block):
         block = "\n".join(" ".join(line.split()) for line in block.split("\n"))
     types = {str(index): pa.large_string() if index in verbatim else pa.float64() for index in wanted}
@@ -143,3 +148,6 @@ def _parse_regular(
     except pa.ArrowInvalid:
         return None
     return [arrow.to_column(table[str(index)]) for index in wanted]
+
+
+FORMAT = Format("a text table", (), tables)

@@ -85,7 +85,7 @@ class Layout:
                     yield kept, Batch((), np.array(numbers, dtype=np.int64), is_restart)
                     kept, numbers, is_restart = [], [], True
                     continue
-                if row[0].startswith(_COMMENT_STARTS) and self._is_comment(row):
+                if self.is_comment(row):
                     continue
             if used and not (self.data_width <= len(row) and used <= width):
                 ragged.append((number, len(row)))
@@ -109,8 +109,8 @@ class Layout:
             end -= 1
         return rows[:end]
 
-    def _is_comment(self, row: Sequence[Any]) -> bool:
-        if loose_text(row[0]) in MISSING:
+    def is_comment(self, row: Sequence[Any]) -> bool:
+        if not row[0].startswith(_COMMENT_STARTS) or loose_text(row[0]) in MISSING:
             return False
         return len(row) < self.data_width or not any(is_value(str(cell)) for cell in row[1:])
 

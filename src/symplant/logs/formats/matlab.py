@@ -5,8 +5,8 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from scipy.io import matlab
 
+from symplant.logs.formats import Format
 from symplant.logs.formats.variables import MAX_DEPTH, spread, variable_names, wanted_variables
 from symplant.logs.roles import Roles
 from symplant.logs.table import Table
@@ -19,6 +19,8 @@ _ADVICE = ". MATLAB's table, timetable and timeseries objects cannot be read; sa
 
 
 def tables(path: Path, roles: Roles | None) -> Iterator[Table]:
+    from scipy.io import matlab
+
     with path.open("rb") as file:
         is_hdf5 = matlab.matfile_version(file)[0] == _HDF5_VERSION
         variables = _load_hdf5(path, roles) if is_hdf5 else _load_classic(file, roles)
@@ -31,6 +33,8 @@ def tables(path: Path, roles: Roles | None) -> Iterator[Table]:
 
 
 def _load_classic(file: Any, roles: Roles | None) -> dict[str, Any]:
+    from scipy.io import matlab
+
     roots = None if roles is None else variable_names(roles)
     loaded = matlab.loadmat(file, variable_names=roots, simplify_cells=True)
     if roots and not set(roots) <= loaded.keys():
@@ -59,3 +63,6 @@ def _load_hdf5(path: Path, roles: Roles | None) -> dict[str, Any]:
 
     with h5py.File(path, "r") as file:
         return load(file, wanted_variables(file, roles), 0)
+
+
+FORMAT = Format("a MATLAB file", (".mat",), tables, extra="matlab")

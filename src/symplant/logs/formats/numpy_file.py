@@ -6,6 +6,7 @@ from pathlib import Path
 import numpy as np
 
 from symplant.logs import memory
+from symplant.logs.formats import Format
 from symplant.logs.formats.variables import spread, wanted_variables
 from symplant.logs.roles import Roles
 from symplant.logs.table import Table
@@ -22,3 +23,6 @@ def tables(path: Path, roles: Roles | None) -> Iterator[Table]:
             for key, column in spread(str(path), name, loaded[name], "[{}]".format)
         }
     yield Table.of_columns(str(path), columns)
+
+
+FORMAT = Format("a NumPy file", (".npy", ".npz"), tables)

@@ -3,15 +3,17 @@
 from collections.abc import Collection, Iterator, Sequence
 from pathlib import Path
 
-import pyarrow as pa
-import pyarrow.parquet
-
-from symplant.logs import arrow
+from symplant.logs.formats import Format
 from symplant.logs.roles import Roles
 from symplant.logs.table import Batch, Table
 
 
 def tables(path: Path, roles: Roles | None) -> Iterator[Table]:
+    import pyarrow as pa
+    import pyarrow.parquet
+
+    from symplant.logs import arrow
+
     with pa.parquet.ParquetFile(path) as file:
         names = [field.name for field in file.schema_arrow if not pa.types.is_nested(field.type)]
 
@@ -24,3 +26,6 @@ def tables(path: Path, roles: Roles | None) -> Iterator[Table]:
                 start += len(batch)
 
         yield Table(str(path), names, batches, decimal_mark=".")
+
+
+FORMAT = Format("a Parquet file", (".parquet", ".pq"), tables)

@@ -4,16 +4,18 @@ from array import array
 from collections import defaultdict
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
-from rosbags.highlevel import AnyReader
-from rosbags.typesys import Stores, get_typestore
 
 from symplant.base.arrays import Floats, Ints
 from symplant.base.errors import SymplantError
+from symplant.logs.formats import Format
 from symplant.logs.formats.ros_fields import Field, find_field, numbers_in
 from symplant.logs.signals import EULER_ANGLES, Series, Topics, euler_angle, split_source
+
+if TYPE_CHECKING:
+    from rosbags.highlevel import AnyReader
 
 # Clocks that differ by less than this many seconds are one clock seen through some latency.
 _LATENCY = 0.5
@@ -45,6 +47,9 @@ class _Topic:
 
 
 def signals(path: Path, sources: list[str] | None) -> Topics:
+    from rosbags.highlevel import AnyReader
+    from rosbags.typesys import Stores, get_typestore
+
     # Only older ROS 2 bags lack the definitions of their types, and loading the standard ones takes time.
     standard = None if path.suffix == ".bag" else get_typestore(Stores.LATEST)
     found = Topics()
@@ -59,7 +64,7 @@ def signals(path: Path, sources: list[str] | None) -> Topics:
     return found
 
 
-def _decode(reader: AnyReader, path: Path, sources: list[str]) -> dict[str, _Topic]:
+def _decode(reader: "AnyReader", path: Path, sources: list[str]) -> dict[str, _Topic]:
     topics: dict[str, _Topic] = defaultdict(_Topic)
     getters: dict[str, list[tuple[Any, Any, list[int]]]] = defaultdict(list)
     for source in dict.fromkeys(sources):
@@ -84,7 +89,7 @@ def _decode(reader: AnyReader, path: Path, sources: list[str]) -> dict[str, _Top
     return topics
 
 
-def _resolve(reader: AnyReader, path: Path, source: str) -> tuple[str, Field]:
+def _resolve(reader: "AnyReader", path: Path, source: str) -> tuple[str, Field]:
     infos = reader.topics
     name, field_path = split_source(path, source, infos)
     message_type = infos[name].msgtype
@@ -97,7 +102,7 @@ def _resolve(reader: AnyReader, path: Path, source: str) -> tuple[str, Field]:
     return name, find_field(field_path, message_type, reader.typestore.fielddefs, f"{path}, {name}")
 
 
-def _decode_all(reader: AnyReader, skipped: dict[str, str]) -> dict[str, _Topic]:
+def _decode_all(reader: "AnyReader", skipped: dict[str, str]) -> dict[str, _Topic]:
     topics: dict[str, _Topic] = {}
     for name, info in reader.topics.items():
         count = f"{info.msgcount:,} of type {info.msgtype}"
@@ -152,3 +157,6 @@ def _is_sound(stamps: Ints) -> bool:
     """Stamps that were never set, that stick or that start again cannot be the clock."""
     steps = np.diff(stamps) / 1e9
     return len(steps) > 0 and bool(np.mean(steps > 0) > 0.4 and steps.min() > -_LATENCY and steps.max() < 1e8)
+
+
+FORMAT = Format("a ROS bag", (".bag", ".db3", ".mcap"), signals=signals, extra="ros", marker="metadata.yaml")

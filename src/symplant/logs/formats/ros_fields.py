@@ -6,7 +6,6 @@ from operator import attrgetter
 from typing import Any, NamedTuple
 
 import numpy as np
-from rosbags.interfaces import Nodetype
 
 from symplant.base.errors import SymplantError, suggest
 from symplant.logs.signals import EULER_ANGLES, QUATERNION_ARRAY
@@ -27,6 +26,8 @@ class Field(NamedTuple):
 
 def find_field(path: str, message_type: str, definitions: Mapping[str, Any], context: str) -> Field:
     """Check a path against the definition of a message type, and build its getter."""
+    from rosbags.interfaces import Nodetype
+
     parts = _PART.findall(path)
     if _PART.sub("", path):
         raise SymplantError(f"{context}: cannot read the field {path!r}; write it as pose.position.x or data[0]")
@@ -81,13 +82,13 @@ def numbers_in(message: Any, prefix: str = "") -> Iterator[tuple[str, Any]]:
 
 
 def _members(node: Any, definitions: Mapping[str, Any]) -> dict[str, Any]:
-    return dict(definitions[node[1]][1]) if node[0] == Nodetype.NAME else {}
+    return dict(definitions[node[1]][1]) if node[0].name == "NAME" else {}
 
 
 def _choice(wanted: str, node: Any, members: dict[str, Any], name: str) -> str:
     if members:
         return suggest(wanted, [*members, *(EULER_ANGLES if members.keys() == set(_QUATERNION) else ())])
-    return f"name one element, as in {name}[0]" if node[0] != Nodetype.BASE else f"{name!r} is of type {node[1][0]}"
+    return f"name one element, as in {name}[0]" if node[0].name != "BASE" else f"{name!r} is of type {node[1][0]}"
 
 
 def _names(message: Any) -> list[str]:

@@ -7,9 +7,9 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from pyulog import ULog
 
 from symplant.base.errors import SymplantError, suggest, warn
+from symplant.logs.formats import Format
 from symplant.logs.signals import EULER_ANGLES, QUATERNION_ARRAY, Series, Topics, euler_angle, split_source
 
 
@@ -42,6 +42,8 @@ def signals(path: Path, sources: list[str] | None) -> Topics:
 
 
 def _load(path: Path, names: set[str] | None) -> Any:
+    from pyulog import ULog
+
     # pyulog prints its complaints, and standard output is for results.
     with path.open("rb") as file, contextlib.redirect_stdout(io.StringIO()):
         return ULog(file, None if names is None else list(names))
@@ -52,3 +54,6 @@ def _fields(data: dict[str, Any]) -> list[str]:
     quaternions = [array for array in arrays if QUATERNION_ARRAY.fullmatch(array) and f"{array}[4]" not in data]
     fields = [field for field in data if not field.startswith(("timestamp", "_padding"))]
     return fields + [f"{array}.{angle}" for array in quaternions for angle in EULER_ANGLES]
+
+
+FORMAT = Format("a PX4 ULog", (".ulg",), signals=signals, extra="ulog")

@@ -5,16 +5,17 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from python_calamine import CalamineWorkbook, SheetTypeEnum, SheetVisibleEnum
 
 from symplant.base.errors import SymplantError, warn
-from symplant.logs import arrow
+from symplant.logs.formats import Format
 from symplant.logs.formats.layout import HEAD_ROWS, Layout, filled, find_layout, names_held
 from symplant.logs.roles import Roles
 from symplant.logs.table import Batch, Column, Table
 
 
 def tables(path: Path, roles: Roles | None) -> Iterator[Table]:
+    from python_calamine import CalamineWorkbook, SheetTypeEnum, SheetVisibleEnum
+
     with path.open("rb") as file, CalamineWorkbook.from_filelike(file) as workbook:
         sheets = {
             sheet.name: workbook.get_sheet_by_name(sheet.name, load_merged_cells=False).to_python(skip_empty_area=False)
@@ -50,7 +51,12 @@ def _table(source: str, rows: Sequence[Sequence[Any]], roles: Roles | None) -> T
 
 
 def _column(cells: list[Any], layout: Layout) -> Column:
+    from symplant.logs import arrow
+
     if set(map(type, cells)) <= {float, int, bool}:
         return np.array(cells, dtype=np.float64)
     mark = layout.decimal_mark or "."
     return arrow.from_texts(str(cell).replace(".", mark) if isinstance(cell, float) else str(cell) for cell in cells)
+
+
+FORMAT = Format("a workbook", (".xlsx", ".xlsm", ".xlsb", ".xls", ".ods"), tables, extra="excel")
