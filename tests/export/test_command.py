@@ -10,8 +10,8 @@ from hypothesis import strategies as st
 import symplant
 from symplant import Model, SymplantError, export_code
 from symplant.cli.main import commands
-from symplant.export.code import TARGETS
 from symplant.export.names import identifiers
+from symplant.export.targets import target_names
 from symplant.expr import variable
 from symplant.systems.pendulum import pendulum
 from symplant.systems.robot import robot
@@ -24,7 +24,7 @@ def export(tmp_path, monkeypatch):
     return lambda *arguments: CliRunner().invoke(commands, ["export", "robot.json", *arguments])
 
 
-@pytest.mark.parametrize("to", TARGETS)
+@pytest.mark.parametrize("to", target_names())
 def test_the_command_prints_each_language(export, to):
     assert export("--to", to).stdout == export_code(robot(), to)
 

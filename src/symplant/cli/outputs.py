@@ -3,14 +3,15 @@
 import click
 
 from symplant.base.files import check_not_an_input
-from symplant.cli.using import model_argument
+from symplant.cli.using import horizon_option, model_argument, warmup_option
+from symplant.export.targets import target_names
 
 
 @click.command()
 @model_argument
-@click.option("--to", metavar="python|c|matlab|casadi|sympy|latex", help="Default: by the ending of FILE.")
-@click.option("--name", help="What the names of C's functions start with. Default: the name of FILE.")
-@click.option("--digits", type=int, default=4, show_default=True, help="Significant digits in LaTeX.")
+@click.option("--to", metavar="|".join(target_names()), help="Default: by the ending of FILE.")
+@click.option("--name", metavar="NAME", help="What the names of C's functions start with. Default: the name of FILE.")
+@click.option("--digits", type=int, metavar="N", default=4, show_default=True, help="Significant digits in LaTeX.")
 @click.option("-o", "--output", metavar="FILE", help="The file to write. Default: standard output.")
 def export(model_path: str, to: str | None, name: str | None, digits: int, output: str | None) -> None:
     """Write a model, or a policy, as source code."""
@@ -28,8 +29,8 @@ def export(model_path: str, to: str | None, name: str | None, digits: int, outpu
 @model_argument
 @click.argument("logs", metavar="LOG...", nargs=-1, required=True)
 @click.option("--title", help="The heading of the page.")
-@click.option("--horizon", type=int, help="Rows between the restarts of short simulations. Default: as in the fit.")
-@click.option("--warmup", type=int, help="Measured rows that a simulation starts from. Default: those it needs.")
+@horizon_option
+@warmup_option
 @click.option("-o", "--output", metavar="FILE", required=True, help="The HTML file to write.")
 def report(
     model_path: str, logs: tuple[str, ...], title: str | None, horizon: int | None, warmup: int | None, output: str

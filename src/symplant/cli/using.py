@@ -8,8 +8,11 @@ import click
 from symplant.base.files import check_not_an_input, check_writable
 
 model_argument = click.argument("model_path", metavar="MODEL")
-_warmup = click.option(
-    "--warmup", type=int, help="Rows taken as measured at each start. Default: as many as the model needs."
+horizon_option = click.option(
+    "--horizon", type=int, metavar="N", help="Rows between the restarts of short simulations. Default: as in the fit."
+)
+warmup_option = click.option(
+    "--warmup", type=int, metavar="N", help="Rows taken as measured at each start. Default: as many as the model needs."
 )
 
 
@@ -32,8 +35,8 @@ def show(model_path: str, pick: int | None, output: str | None) -> None:
 @click.command()
 @model_argument
 @click.argument("logs", metavar="LOG...", nargs=-1, required=True)
-@click.option("--horizon", type=int, help="Rows between restarts for the N-step error. Default: as in the fit.")
-@_warmup
+@horizon_option
+@warmup_option
 @click.option("--json", "as_json", is_flag=True, help="Print JSON.")
 def evaluate(model_path: str, logs: tuple[str, ...], horizon: int | None, warmup: int | None, as_json: bool) -> None:
     """Measure a model's one-step, N-step and free-run error on logs."""
@@ -46,7 +49,7 @@ def evaluate(model_path: str, logs: tuple[str, ...], horizon: int | None, warmup
 @click.command()
 @model_argument
 @click.argument("log_path", metavar="LOG")
-@_warmup
+@warmup_option
 @click.option("--band", is_flag=True, help="Add the columns STATE_low and STATE_high: a 90% band.")
 @click.option("-o", "--output", metavar="FILE", required=True, help="The CSV file to write.")
 def simulate(model_path: str, log_path: str, warmup: int | None, band: bool, output: str) -> None:

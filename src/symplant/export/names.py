@@ -4,6 +4,7 @@ import re
 import unicodedata
 from collections.abc import Collection, Iterable
 
+from symplant.base.errors import SymplantError
 from symplant.expr import Expr
 
 _MAX_LETTERS = 40  # MATLAB and C99 tell identifiers apart by their first 63
@@ -14,6 +15,14 @@ def slug(name: str) -> str:
     spelt = "".join(map(_spelt, unicodedata.normalize("NFKD", name)))
     words = "_".join(re.findall("[A-Za-z0-9]+", spelt))[-_MAX_LETTERS:].lstrip("_")
     return words if words[:1].isalpha() else f"v{words}"
+
+
+def check_identifier(name: str, language: str) -> None:
+    if len(name) > _MAX_LETTERS or not re.fullmatch("[A-Za-z][A-Za-z0-9_]*", name):
+        raise SymplantError(
+            f"{name!r} cannot be a name in {language}; "
+            f"use up to {_MAX_LETTERS} letters, digits and underscores, as in {slug(name)}"
+        )
 
 
 def identifiers(leaves: Iterable[Expr], constants: Collection[str] = ()) -> dict[Expr, str]:
@@ -53,11 +62,6 @@ def labels(leaves: Iterable[Expr]) -> dict[Expr, str]:
         taken.add(label)
         result[leaf] = label
     return result
-
-
-def printable(name: str) -> str:
-    """The name on one line, with escapes for what cannot be seen."""
-    return "".join(letter if letter.isprintable() else ascii(letter)[1:-1] for letter in name)
 
 
 def _spelt(letter: str) -> str:

@@ -12,10 +12,12 @@ from symplant.base.arrays import Floats
 from symplant.base.errors import SymplantError
 from symplant.dynamics.equations import STEP
 from symplant.dynamics.model import Model
-from symplant.export.languages import CASADI, SYMPY, Language, spelt_out
+from symplant.export.languages import Language, spelt_out
 from symplant.export.mapping import StepMap
 from symplant.export.names import labels
 from symplant.export.statements import EXPONENTS
+from symplant.export.targets.casadi import CASADI
+from symplant.export.targets.sympy import SYMPY
 from symplant.expr import Expr, number, variable
 from symplant.expr.program import Program
 

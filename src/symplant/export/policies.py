@@ -23,6 +23,7 @@ def policy_fields(policy: Policy, writer: Writer) -> dict[str, Any]:
         "coordinates": writer.body({"state": extended}, {"point": process.coordinates}),
         "outcome": writer.body({"point": point, "input": inputs}, {"result": [*process.successors, process.reward]}),
         "formula": None if isinstance(value, Grid) else writer.body({"point": point}, {"result": [value]}),
+        "needed": writer.needed,
         # Where each past value comes from: at rest, among the states and inputs; later, among the last call's.
         "at_rest": [process.model.roles.variables.index(leaf.name) for leaf in process.space.past],
         "newer": [[*extended, *inputs].index(leaf) for leaf in newer],

@@ -28,7 +28,7 @@ class Writer:
     """Writes the bodies for one file, and notes in `needed` which of the template's own functions they call."""
 
     language: Language
-    prefix: str  # of those functions
+    prefix: str = "strict"  # of those functions
     constants: Mapping[str, float] = field(default_factory=dict)
     needed: set[str] = field(default_factory=set)
 

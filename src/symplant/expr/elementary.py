@@ -1,4 +1,4 @@
-"""Sine, cosine and the exponential as polynomials, which LLVM vectorises where it cannot the library's.
+"""Sine, cosine, the exponential and tanh by polynomials, which LLVM vectorises where it cannot the library's.
 
 They agree with the library to a few units in the last place, plus the rounding of a very large argument.
 """
@@ -61,3 +61,9 @@ def exponential(x: float, minus: float) -> float:
     scale = bits.view(np.float64)
     result: float = scale * (rest + rest * rest * series) + (scale - minus)
     return math.inf if x > _LARGEST_EXPONENT else result
+
+
+@inlined
+def hyperbolic_tangent(x: float) -> float:
+    grown = exponential(40.0 if x > 20 else 2 * x, 1.0)
+    return grown / (grown + 2)
