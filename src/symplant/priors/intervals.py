@@ -10,8 +10,6 @@ from symplant.base.arrays import Floats
 from symplant.expr import OPERATORS, Expr
 
 Interval = tuple[Floats, Floats]  # NaN where the expression may be undefined
-_RISING = ("add", "min", "max", "cube", "sign", "sqrt", "atan", "exp", "log", "tanh", "sigmoid", "radians")
-_BOWLS = ("square", "abs", "softabs")
 _MAX_OPEN_BOXES = 1_500
 _MAX_LEVELS = 40
 
@@ -29,14 +27,15 @@ def enclose(expr: Expr, box: Mapping[Expr, Interval]) -> Interval:
 
 
 def _applied(op: str, args: list[Interval]) -> Interval:
-    function, (low, high) = OPERATORS[op].reference, args[0]
-    if op in _RISING:
+    operator, (low, high) = OPERATORS[op], args[0]
+    function = operator.reference
+    if operator.rises and operator.parity == 1:
+        return function(np.clip(0.0, low, high)), np.maximum(function(low), function(high))
+    if operator.rises:
         ends = function(*(arg[0] for arg in args)), function(*(arg[1] for arg in args))
-        return _unless(np.isnan(ends[0]), ends) if op in ("sqrt", "log") else ends
+        return _unless(np.isnan(ends[0]), ends) if operator.is_partial else ends
     if op == "sub":
         return low - args[1][1], high - args[1][0]
-    if op in _BOWLS:
-        return function(np.clip(0.0, low, high)), np.maximum(function(low), function(high))
     if op in ("sin", "cos"):
         peak, ends = math.pi / 2 if op == "sin" else 0.0, (function(low), function(high))
         has_peak, has_trough = (_passes(low, high, phase, math.tau) for phase in (peak, peak + math.pi))
