@@ -6,8 +6,9 @@ from hypothesis import strategies as st
 import symplant
 from symplant import SymplantError
 from symplant.search import Problem
-from symplant.selection import SELECTIONS, Samples, Schedule, Selector, held_aside
-from symplant.selection.methods import Situation
+from symplant.selection.holdout import held_aside
+from symplant.selection.loop import Samples, Schedule, Selector
+from symplant.selection.methods import SELECTIONS, Situation
 from symplant.systems import robot
 from symplant.systems.faults import with_spikes
 

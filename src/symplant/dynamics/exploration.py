@@ -16,7 +16,7 @@ from symplant.dynamics.sketch import Limit, Term, terms_of
 from symplant.dynamics.structure import Plan
 from symplant.priors.steering import SteeredTrial
 from symplant.search import Budget, Front, Grammar
-from symplant.selection import Trial
+from symplant.selection.loop import Trial
 
 _SEARCH_POINTS = 1_500
 _WORK_PER_POINT = 8e-5

@@ -25,7 +25,7 @@ from symplant.priors.settling import Settler, mirror_images, soft_charge
 from symplant.priors.sources import Sources
 from symplant.priors.steering import Steering
 from symplant.search import Formula, Problem
-from symplant.selection import Samples
+from symplant.selection.loop import Samples
 
 if TYPE_CHECKING:
     from symplant.dynamics.model import Model

@@ -13,7 +13,7 @@ from symplant.expr import Expr, call, variable
 from symplant.expr.program import Program
 from symplant.search import Grammar, Problem
 from symplant.search.layout import Rows
-from symplant.selection import Samples
+from symplant.selection.loop import Samples
 
 _SMOOTH = 0.9  # the correlation between neighbouring samples above which their difference is the telling quantity
 Taps = tuple[Expr, ...]

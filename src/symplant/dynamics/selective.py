@@ -21,7 +21,9 @@ from symplant.dynamics.settings import Settings
 from symplant.dynamics.sketch import Sketch, terms_of
 from symplant.dynamics.structure import Plan
 from symplant.search import Formula, Problem
-from symplant.selection import SELECTIONS, Round, Schedule, Selector, Trial, held_aside
+from symplant.selection.holdout import held_aside
+from symplant.selection.loop import Round, Schedule, Selector, Trial
+from symplant.selection.methods import SELECTIONS
 
 if TYPE_CHECKING:
     from symplant.dynamics.model import Model

@@ -11,7 +11,7 @@ from symplant.logs import Roles
 from symplant.priors.sources import Sources
 from symplant.search import Grammar
 from symplant.search.runner import method_named
-from symplant.selection import SELECTIONS
+from symplant.selection.methods import SELECTIONS
 
 if TYPE_CHECKING:
     from symplant.dynamics.guidance import Guide

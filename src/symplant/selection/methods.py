@@ -6,12 +6,14 @@ All but `gain` are from Derner, Kubalík and Babuška, IEEE Access 9, 2021.
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
 from symplant.base.arrays import Floats, Ints
-from symplant.search import Formula
+
+if TYPE_CHECKING:  # the command line lists the methods in its help, which has to do without Numba
+    from symplant.search import Formula
 
 _LARGEST = 1e100
 _RIDGE = 0.02  # in samples: how firmly a weight that no chosen sample bears on stays where it is
@@ -25,8 +27,8 @@ class Situation:
     target: Floats
     outputs: Floats  # the next state, of which the target is the increment
     taken: Ints
-    models: Sequence[Formula]
-    best: Formula | None
+    models: Sequence["Formula"]
+    best: "Formula | None"
     random: np.random.Generator
 
     @cached_property
@@ -35,29 +37,34 @@ class Situation:
 
 
 def permit(situation: Situation) -> Floats:
+    """The largest squared error, averaged over the runs."""
     return np.mean((situation.predictions - situation.target) ** 2, axis=0)
 
 
 def variance(situation: Situation) -> Floats:
+    """The largest variance among the runs' predictions."""
     return np.var(situation.predictions, axis=0)
 
 
 def coverage(situation: Situation) -> Floats:
+    """The next state furthest from those already taken."""
     covered = np.concatenate([[-np.inf], np.sort(situation.outputs[situation.taken]), [np.inf]])
     above = np.searchsorted(covered, situation.outputs)
     return np.minimum(covered[above] - situation.outputs, situation.outputs - covered[above - 1])
 
 
 def sequential(situation: Situation) -> Floats:
+    """The earliest time."""
     return np.arange(len(situation.target), 0.0, -1)
 
 
 def random(situation: Situation) -> Floats:
+    """A uniform draw."""
     return 1 + situation.random.random(len(situation.target))
 
 
 def gain(situation: Situation) -> Floats:
-    """The part of the best model's squared error on the whole buffer that would go if it were refitted with the sample.
+    """The largest fall in the best model's error on the whole buffer, if its weights were refitted with that sample.
 
     A large error that is only noise pulls the weights away from the other samples and scores badly. One that
     shows something not yet learnt is shared with other samples and scores well. The model's terms are joined by
@@ -82,9 +89,9 @@ def bounded(values: Floats) -> Floats:
 
 
 class Selection(NamedTuple):
-    want: Callable[[Situation], Floats]
-    needs_models: bool
-    is_informed: bool = True
+    want: Callable[[Situation], Floats]  # the highest is taken; its docstring says which sample that is
+    needs_models: bool  # whether `want` reads the models, so that the search has to run in every iteration
+    is_informed: bool = True  # whether ties go by coverage, and a batch passes over near copies of its members
 
 
 SELECTIONS = {

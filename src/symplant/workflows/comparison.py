@@ -21,7 +21,8 @@ from symplant.dynamics.settings import Settings
 from symplant.dynamics.splitting import usual_horizon
 from symplant.logs import Log
 from symplant.logs.roles import split_names
-from symplant.selection import SELECTIONS, Samples
+from symplant.selection.loop import Samples
+from symplant.selection.methods import SELECTIONS
 from symplant.selection.study import Trace
 from symplant.workflows.curves import Comparison, Curve
 

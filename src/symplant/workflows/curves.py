@@ -12,7 +12,7 @@ from symplant.base.files import PathLike, check_writable, make_folder, replacing
 from symplant.base.tables import aligned
 from symplant.dynamics.model import Model
 from symplant.logs import Log
-from symplant.selection import SELECTIONS
+from symplant.selection.methods import SELECTIONS
 
 FILES = ("curves.csv", "curves.png", "samples.csv", "samples.png")
 _PLOTTED_ROWS = 5_000
@@ -103,7 +103,8 @@ class Comparison:
         states = self.log.roles.states
         figure, axes = _panels(len(states) + bool(self.scores), 3, (3.6, 2.9))
         for state, axis in zip(states, axes, strict=False):
-            highest = max(np.max(c[state].median, initial=1e-300, where=c[state].median < np.inf) for c in self._all)
+            medians = np.concatenate([curves[state].median for curves in self.curves.values()])
+            highest = np.max(medians, initial=1e-300, where=medians < np.inf)
             floor = highest * 10.0**-_DECADES
             for method, curves in self.curves.items():
                 samples = curves[state].samples
@@ -131,10 +132,6 @@ class Comparison:
             axis.set_yticks([2.5, *-np.arange(len(self.curves))], [state, *self.curves], parse_math=False, size=8)
         axes[-1].set_xlabel("row of the log")
         return figure
-
-    @property
-    def _all(self) -> list[Mapping[str, Curve]]:
-        return list(self.curves.values())
 
     def _each(self) -> list[tuple[str, str, Curve]]:
         return [(method, state, curve) for method, own in self.curves.items() for state, curve in own.items()]
