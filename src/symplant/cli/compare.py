@@ -7,6 +7,7 @@ import click
 
 from symplant.base.errors import SymplantError
 from symplant.base.files import check_not_an_input
+from symplant.cli.listing import NamingSelections
 from symplant.cli.options import cluster_option, form_options, loop_options, role_options, search_options, take_roles
 
 if TYPE_CHECKING:
@@ -18,7 +19,7 @@ if TYPE_CHECKING:
 @click.argument("logs", metavar="LOG...", nargs=-1, required=True)
 @role_options
 @form_options
-@click.option("--methods", metavar="LIST", help="The selection methods to compare. Default: all six.")
+@click.option("--methods", cls=NamingSelections, metavar="LIST", help="Those to compare. Default: {}.")
 @click.option("--samples", type=int, metavar="N", help="Go on up to this many samples.")
 @search_options
 @loop_options

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any, TypeVar
 import click
 
 from symplant.base.errors import SymplantError, suggest
+from symplant.cli.listing import NamingSelections
 
 if TYPE_CHECKING:
     from symplant.logs import Roles
@@ -89,9 +90,7 @@ prior_options = _together(
     click.option("--priors", type=click.Path(path_type=Path), metavar="FILE", help="Such statements, one a line."),
 )
 selection_options = _together(
-    click.option(
-        "--select", metavar="METHOD", help="auto, all, permit, variance, coverage, sequential, random or gain."
-    ),
+    click.option("--select", cls=NamingSelections, metavar="METHOD", help="Which samples to use: auto, all, {}."),
     click.option("--samples", type=int, metavar="N", help="Learn each equation from this many samples."),
 )
 cluster_option = click.option("--cluster", metavar="ADDRESS", help="A Dask scheduler whose workers make the runs.")
