@@ -26,7 +26,7 @@ if TYPE_CHECKING:
 @click.option("--test", metavar="LOG", help="A log that picks nothing, to score the best models on.")
 @click.option("--task", metavar="TASK.toml", help="Also score the models by the controllers that they give.")
 @click.option("--plant", metavar="MODEL", help="What those control. Default: a model fitted to all rows.")
-@click.option("--score-every", type=int, default=10, metavar="N", help="Iterations between such scores.")
+@click.option("--score-every", type=int, default=10, metavar="N", help="Iterations between such scores. Default: 10.")
 @cluster_option
 @click.option("-o", "--output", metavar="DIR", default="symplant-compare", help="Where the curves and plots go.")
 def compare(logs: tuple[str, ...], output: str, **options: Any) -> None:

@@ -31,7 +31,7 @@ if TYPE_CHECKING:
 @prior_options
 @start_option
 @click.option("--seconds", type=float, metavar="S", help="Let each search take this long instead of a set effort.")
-@click.option("--capacity", type=int, default=4_096, metavar="ROWS", help="How many older rows to keep.")
+@click.option("--capacity", type=int, default=4_096, metavar="ROWS", help="How many older rows to keep. Default: 4096.")
 @click.option("--idle", type=float, metavar="S", help="Finish when the file has not grown for this long.")
 @click.option("--checkpoint", metavar="FILE", help="Saved to, and resumed from. Default: the model's name + .state")
 @click.option("-o", "--output", metavar="FILE", required=True, help="The model file to keep up to date.")
