@@ -62,7 +62,7 @@ def write_flight(path):
 
 # What a task page takes its reader to have.
 FILES = {
-    "run.csv": lambda path: drive(0).write_csv(path, {"t": 0.2 * np.arange(len(drive(0)))}),
+    "run.csv": lambda path: drive(0).write_csv(path),
     "test.csv": lambda path: drive(1).write_csv(path),
     "plan.csv": write_plan,
     "flight.bag": write_flight,

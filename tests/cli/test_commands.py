@@ -121,3 +121,4 @@ def test_the_demo_learns_the_truth_and_saves_a_plot(system, tmp_path):
     from symplant.workflows.demos import DEMOS
 
     assert max(symplant.load(tmp_path / f"{system}.json").evaluate(DEMOS[system].fresh_log(9)).one_step.values()) < 1e-3
+    assert max(symplant.load(tmp_path / f"{system}.json").evaluate(tmp_path / f"{system}.csv").free_run.values()) < 1e-3

@@ -33,6 +33,13 @@ def repetitive_log(seed: int = 0) -> Log:
     return Log.from_parts(plant.roles, states, inputs, np.cumsum([0, *map(len, logs)]), plant.dt)
 
 
+def repetitive_drive(seed: int = 0) -> Log:
+    """The same samples in one segment, which a CSV file needs no labels for."""
+    log = repetitive_log(seed)
+    rows = np.delete(np.arange(len(log)), log.bounds[1:-1] - 1)
+    return log.with_values(log.states[rows], log.inputs[rows], [0, len(rows)])
+
+
 def random_log(rows: int, seed: int = 0, noise: float = 0.0, hold: int = 3) -> Log:
     inputs = random_steps(rows, SLOWEST, FASTEST, hold, np.random.default_rng(seed))
     return record(robot(), np.zeros(3), inputs, noise, seed)

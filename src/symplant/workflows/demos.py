@@ -33,7 +33,7 @@ DEMOS = {
     "robot": Demo(
         "A two-wheeled robot waits, drives straight and turns, over and over",
         robot.robot,
-        robot.repetitive_log,
+        robot.repetitive_drive,
         lambda seed: robot.random_log(200, seed + 1, hold=8),
         {"order": 1, "select": "permit", "samples": 20, "nr": 3},
         ControlDemo("Parking in the middle of the floor in the least time", parking.PARKING, "fuzzy"),
