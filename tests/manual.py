@@ -27,7 +27,7 @@ ROOT = Path(__file__).parent.parent
 REFERENCE, TUTORIAL = ROOT / "docs" / "reference.md", ROOT / "docs" / "tutorial.md"
 BLOCK = re.compile(r"^```(\w*)\n(.*?)^```$", re.M | re.S)
 GENERATED = "<!-- The rest is written by `python tests/manual.py reference`. -->\n"
-NOT_RUN = re.compile(r"^(pip|python3 -m venv|dask) |--cluster ")
+NOT_RUN = re.compile(r"^(pip|python3 -m venv|dask) |--cluster |-m fuzz |benchmarks/")  # only parsed
 
 
 def read(page):

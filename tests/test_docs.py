@@ -8,7 +8,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from manual import BLOCK, REFERENCE, ROOT, TUTORIAL, read, reference, run_page
+from manual import BLOCK, NOT_RUN, REFERENCE, ROOT, TUTORIAL, read, reference, run_line, run_page
 from rosbags.rosbag1 import Writer
 from rosbags.typesys import Stores, get_typestore
 
@@ -102,7 +102,9 @@ def test_no_example_escapes_by_its_form(page):
         assert kind in ("sh", "python", "toml", "py", "c", "text"), code
         if kind == "py":
             ast.parse(code)
-    assert "\n\n    " not in BLOCK.sub("", read(page))
+    for line in re.findall(r"\n\n    (\S.*)", BLOCK.sub("", read(page))):
+        assert NOT_RUN.search(line), f"put this in an sh block: {line}"
+        run_line(line)
 
 
 @each_page

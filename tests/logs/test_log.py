@@ -181,3 +181,8 @@ def test_a_written_time_keeps_its_meaning(tmp_path, time, step):
     again = read_with(tmp_path / "out.csv", log.roles)
     assert_allclose(again.times, log.times)
     assert_allclose(again.states, log.states)
+
+
+def test_recordings_without_labels_stay_apart_in_a_file(tmp_path):
+    Log([{"x": [1.0, 2.0, 3.0]}, {"x": [4.0, 5.0]}], states="x", dt=1).write_csv(tmp_path / "out.csv")
+    assert read(tmp_path / "out.csv", states="x", trajectory="trajectory").bounds.tolist() == [0, 3, 5]

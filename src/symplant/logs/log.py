@@ -142,12 +142,21 @@ class Log:
         return log
 
     def write_csv(self, path: PathLike, extra: Mapping[str, Floats] | None = None) -> None:
-        """Write the columns in full precision, so that reading the file with the same roles gives this log."""
+        """Write the columns in full precision, so that reading the file with the same roles gives this log.
+
+        Segments that neither a time nor a label would show are numbered in a last column, `trajectory`.
+        """
         from symplant.logs.writing import as_read, write_csv
 
         columns = {name: self._column(name) for name in self._names()}
         columns = as_read(columns, self.roles, self.times, is_resampled=self._source_rows is not None)
-        write_csv(path, columns | {name: values for name, values in (extra or {}).items() if name not in columns})
+        more = dict(extra or {})
+        if len(self.bounds) > 2 and self.times is None and not self.roles.trajectory:
+            more["trajectory"] = self._segment_numbers()
+        write_csv(path, columns | {name: values for name, values in more.items() if name not in columns})
+
+    def _segment_numbers(self) -> Column:
+        return np.repeat(np.arange(1, len(self.bounds)), np.diff(self.bounds))
 
     def _names(self) -> list[str]:
         roles = self.roles
@@ -167,7 +176,7 @@ class Log:
         if name != roles.trajectory and (pieces is None or self._source_rows is not None):
             return self.times
         if pieces is None:
-            return np.repeat(np.arange(1, len(self.bounds)), np.diff(self.bounds))
+            return self._segment_numbers()
         from symplant.logs import arrow
 
         column = arrow.concatenate(pieces)
