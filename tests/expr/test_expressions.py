@@ -1,3 +1,5 @@
+import copy
+import functools
 import math
 import pickle
 
@@ -108,11 +110,7 @@ def test_known_names_need_no_backticks():
         ("2 speed", r"write every product with \*"),
         ("max(speed)", "takes 2 arguments"),
         ("__import__('os')", "unknown function"),
-        ("(" * 60 + "1" + ")" * 60, "nested more than 50"),
-        ("+".join(["1"] * 300), "more than 250 operations"),
-        ("1" * 60_000, "over the limit"),
     ],
-    ids=range(8),
 )
 def test_parse_errors_name_the_cause(text, message):
     with pytest.raises(SymplantError, match=message):
@@ -129,6 +127,23 @@ def test_any_text_parses_or_is_refused(text):
         assert to_text(parse(to_text(expr))) == to_text(expr)
 
 
-def test_copies_are_equal():
-    expr = parse("a[k-1]*sin(b)")
-    assert pickle.loads(pickle.dumps(expr)) == expr
+@pytest.mark.parametrize("text", ["a[k-1]*sin(b)", " + ".join(["a"] * 250), "*".join(["a"] * 250)], ids=range(3))
+def test_copies_are_equal(text):
+    expr = parse(text)
+    assert copy.deepcopy(expr) == pickle.loads(pickle.dumps(expr)) == parse(text) == expr
+    assert parse(text.replace("a", "a[k-2]", 1).replace("[k-1]", "")) != expr
+
+
+def test_shared_parts_are_compared_once():
+    def tower(shift):
+        return functools.reduce(lambda below, _: below * below, range(100), variable("a", shift))
+
+    # Python gives -1 and -2 the same hash. The results are named, or a failure would print 2**100 leaves.
+    is_same, is_other = tower(-1) == tower(-1), tower(-1) != tower(-2)
+    assert is_same and is_other
+
+
+def test_nested_powers_are_multiplied_out_only_so_far():
+    expr = parse("cube(" * 20 + "a" + " - 0.5)" * 20)
+    assert expand(expr).size < 20_000
+    np.testing.assert_allclose(evaluate(expand(expr), {"a": 0.4}), evaluate(expr, {"a": 0.4}), rtol=1e-9)

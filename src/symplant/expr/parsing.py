@@ -11,7 +11,7 @@ from symplant.expr.tree import Expr, call, number, variable
 
 MAX_CHARACTERS = 50_000
 MAX_NESTING = 50
-MAX_HEIGHT = 250  # of the tree, in which a sum of n terms is n high
+MAX_HEIGHT = 250  # of the tree, in which n operations in a row are n high
 MAX_SHIFT = 10_000
 
 _NUMBER = r"(?:[0-9]+\.?[0-9]*|\.[0-9]+)(?:[eE][+-]?[0-9]+)?"
@@ -49,6 +49,10 @@ class Parser:
     def token(self) -> Token:
         return self._tokens[self._index]
 
+    def peek(self, count: int) -> Token:
+        """The token that many places after the current one."""
+        return self._tokens[min(self._index + count, len(self._tokens) - 1)]
+
     def advance(self) -> Token:
         token = self.token
         self._index += token.kind != "end"
@@ -76,7 +80,7 @@ class Parser:
 
     def expression(self) -> Expr:
         result = self._sum()
-        if result.fold(lambda _, heights: 1 + max(heights, default=0)) > MAX_HEIGHT:
+        if result.fold(lambda _, heights: 1 + max(heights, default=-1)) > MAX_HEIGHT:
             self._fail_as_too_long()
         return result
 
@@ -85,7 +89,7 @@ class Parser:
 
     def _chain(self, symbols: tuple[str, ...], operand: Callable[[], Expr]) -> Expr:
         result = operand()
-        for _ in range(MAX_HEIGHT):
+        for _ in range(MAX_HEIGHT + 1):
             symbol = self.accept(*symbols)
             if symbol is None:
                 return result
@@ -93,12 +97,12 @@ class Parser:
         self._fail_as_too_long()
 
     def _fail_as_too_long(self) -> NoReturn:
-        self.fail(f"more than {MAX_HEIGHT} operations in a row")
+        self.fail(f"more than {MAX_HEIGHT} operations in a row; put parts of a longer sum in brackets")
 
     def _signed(self) -> Expr:
-        self._nesting += 1
         if self._nesting > MAX_NESTING:
             self.fail(f"nested more than {MAX_NESTING} deep")
+        self._nesting += 1
         if sign := self.accept("+", "-"):
             result = self._signed()
             if sign == "-":

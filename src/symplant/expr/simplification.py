@@ -13,6 +13,7 @@ Sum = dict[Product, float]
 
 _UNIT: Product = frozenset()
 _MAX_EXPANDED_TERMS = 16
+_MAX_EXPANDED_NODES = 1_000  # multiplying out copies each factor, so nested powers would grow without end
 _PHASE_TOLERANCE = 1e-12
 
 
@@ -82,12 +83,17 @@ def _as_product(terms: Sum) -> tuple[Product, float]:
     return frozenset({(bracket, 1)}), lead
 
 
+def _are_short(left: Sum, right: Sum) -> bool:
+    sizes = (base.size for product in (*left, *right) for base, _ in product)
+    return 1 < len(left) * len(right) <= _MAX_EXPANDED_TERMS and sum(sizes) <= _MAX_EXPANDED_NODES
+
+
 def _multiplied(left: Sum, right: Sum, multiply_out: bool) -> Sum:
     if _is_constant(left):
         return _scaled(right, left.get(_UNIT, 0.0))
     if _is_constant(right):
         return _scaled(left, right.get(_UNIT, 0.0))
-    if multiply_out and 1 < len(left) * len(right) <= _MAX_EXPANDED_TERMS:
+    if multiply_out and _are_short(left, right):
         result: Sum = {}
         for first in left.items():
             for second in right.items():

@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import TypeVar
 
 Value = TypeVar("Value")
+_Row = tuple[str, list[int], float, str, int]
 
 
 class Expr:
@@ -27,16 +28,28 @@ class Expr:
         return self._hash
 
     def __eq__(self, other: object) -> bool:
-        return self is other or (
-            isinstance(other, Expr) and self._hash == other._hash and self._fields() == other._fields()
-        )
+        if self is other:
+            return True
+        if not isinstance(other, Expr) or self._hash != other._hash:
+            return False
+        # Recursion would overflow on a long sum, and compare a shared part once for each path to it.
+        pending, seen = [(self, other)], set()
+        for left, right in pending:
+            if left.op != right.op or left.value != right.value or left.name != right.name:
+                return False
+            if left.shift != right.shift or len(left.args) != len(right.args):
+                return False
+            for first, second in zip(left.args, right.args, strict=True):
+                if first is not second and (pair := (id(first), id(second))) not in seen:
+                    seen.add(pair)
+                    pending.append((first, second))
+        return True
 
-    def __reduce__(self) -> tuple[type[Expr], tuple[object, ...]]:
-        # Hashes of strings differ between processes, so a copy has to compute its own.
-        return Expr, self._fields()
-
-    def _fields(self) -> tuple[object, ...]:
-        return self.op, self.args, self.value, self.name, self.shift
+    def __reduce__(self) -> tuple[Callable[[list[_Row]], Expr], tuple[list[_Row]]]:
+        # Hashes of strings differ between processes, so a copy has to compute its own. Rows keep it from recursing.
+        places = {node: place for place, node in enumerate(self.nodes())}
+        rows = [(node.op, [places[arg] for arg in node.args], node.value, node.name, node.shift) for node in places]
+        return _from_rows, (rows,)
 
     def __repr__(self) -> str:
         from symplant.expr.printing import to_text
@@ -59,13 +72,16 @@ class Expr:
         return call("div", self, other)
 
     def __neg__(self) -> Expr:
-        if self.is_constant:
-            return number(-self.value)
-        if self.op in ("mul", "div"):
-            first = -self.args[0]
-            is_unit = self.op == "mul" and first == number(1)
-            return self.args[1] if is_unit else call(self.op, first, self.args[1])
-        return -1.0 * self
+        """The sign goes to the first factor."""
+        products, first = [], self
+        while first.op in ("mul", "div"):
+            products.append(first)
+            first = first.args[0]
+        result = number(-first.value) if first.is_constant else -1.0 * first
+        for product in reversed(products):
+            is_unit = product.op == "mul" and result == number(1)
+            result = product.args[1] if is_unit else call(product.op, result, product.args[1])
+        return result
 
     @property
     def is_constant(self) -> bool:
@@ -123,6 +139,13 @@ class Expr:
             found.append(rest.args[1] if rest.op == "add" else -rest.args[1])
             rest = rest.args[0]
         return [term for term in (rest, *reversed(found)) if term != number(0)]
+
+
+def _from_rows(rows: list[_Row]) -> Expr:
+    built: list[Expr] = []
+    for op, places, value, name, shift in rows:
+        built.append(Expr(op, tuple(built[place] for place in places), value, name, shift))
+    return built[-1]
 
 
 def number(value: float) -> Expr:
