@@ -28,6 +28,7 @@ def test_a_file_is_read_and_survives_being_written_out(tmp_path):
         ("discount", "discont", "did you mean 'discount'"),
         ("[0, 6.283185307]", "[6, 0]", "states.angle.range must be at least two numbers, each above"),
         ("[0, 6.283185307]", "[0, 13]", "wider than a turn"),
+        ("[-2, 2]", "[0, 5e-324]", "inputs.voltage.range is too narrow"),
         ("[-30, 30]", "[-inf, 30]", "finite number"),
         ("range = [-30, 30], ", "", "states.speed needs range"),
         ("goal = 0,", "goal = 31,", "outside the range"),
@@ -52,6 +53,13 @@ def test_a_mistake_is_named(tmp_path, old, new, message):
     (tmp_path / "task.toml").write_text(SWING_UP.replace(old, new))
     with pytest.raises(SymplantError, match=message):
         design_controller(pendulum(), tmp_path / "task.toml")
+
+
+def test_more_inputs_than_numpy_has_dimensions():
+    held = {f"u{place}": {"levels": [place]} for place in range(70)}
+    model = Model.from_equations({"x": "x + u"}, inputs=["u", *held])
+    task = {"states": {"x": {"range": [-1, 1], "goal": 0}}, "inputs": {"u": {"levels": [0, 1]}, **held}}
+    assert prepare(model, task).actions.tolist() == [[0, *range(70)], [1, *range(70)]]
 
 
 def test_a_grid_too_large_is_refused_with_its_size(swing_up):

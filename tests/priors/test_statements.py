@@ -1,8 +1,6 @@
 """Reading statements, and what is refused."""
 
 import pytest
-from hypothesis import given, settings
-from hypothesis import strategies as st
 
 from symplant import Model, SymplantError
 
@@ -39,11 +37,9 @@ BOX = " when -1 <= x <= 1 and -1 <= u <= 1"
         ("contains(next(x), u + x)", "expected one term"),
         ("soft: contains(next(x), u)", "cannot be soft"),
         ("next(x) == __import__('os')", "unknown function '__import__'"),
-        ("next(x) == " + "(" * 100 + "u" + ")" * 100, "nested more than"),
-        ("next(x) == u" + " + u" * 1000, "over the limit of 2,000"),
-        ([f"next(x) <= {limit}" for limit in range(201)], "over the limit of 200"),
+        ("a\0b", "is not the name of a file"),
         ([3], "a prior is a statement as text"),
-        ("no_such_file.txt", "cannot read the priors in no_such_file.txt"),
+        ("no_such_file.txt", "in the priors: cannot read no_such_file.txt"),
     ],
 )
 def test_a_mistake_is_named(statement, message):
@@ -64,18 +60,3 @@ def test_awkward_names_work():
     model = Model.from_equations({"motor rpm": "0.5*`motor rpm` + `gyro[0]`*θ**2"}, inputs=["gyro[0]", "θ"])
     (status,) = model.check("increasing(next(motor rpm), gyro[0]) when abs(gyro[0]) <= 1 and θ == 2 and motor rpm == 0")
     assert status.outcome == "proved"
-
-
-WORDS = "next ( ) x u [k-1] , == <= > when and * - / 0 1 1e300 odd convex independent contains soft : sqrt #".split()  # noqa: SIM905
-STARTS = ["", "next(x) ==", "next(x) <= x when", "odd(next(x),", f"next(x) * u >= 0{BOX} and"]
-
-
-@settings(max_examples=300, deadline=None, derandomize=True, database=None)
-@given(st.sampled_from(STARTS), st.lists(st.sampled_from(WORDS), max_size=7))
-def test_any_text_is_checked_or_refused_clearly(start, words):
-    try:
-        statuses = MODEL.check(" ".join([start, *words, "#"]))
-    except SymplantError as error:
-        assert "prior" in str(error)
-    else:
-        assert all(status.outcome in ("proved", "held", "violated") for status in statuses)

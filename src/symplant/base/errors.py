@@ -3,8 +3,12 @@
 import difflib
 import math
 import numbers
+import reprlib
+import sys
 import warnings
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from typing import Any
 
 
 class SymplantError(ValueError):
@@ -19,14 +23,34 @@ def warn(message: str) -> None:
     warnings.warn(message, SymplantWarning, stacklevel=2)
 
 
+@contextmanager
+def about(subject: str) -> Iterator[None]:
+    """Start the message of any error in the block with `subject`, such as a file's name."""
+    try:
+        yield
+    except SymplantError as error:
+        raise type(error)(f"{subject}: {error}") from None
+
+
+def shown(value: object) -> str:
+    """A user's value, cut to a length that suits a message."""
+    return "a number of over 300 digits" if isinstance(value, int) and abs(value) >= 10**300 else reprlib.repr(value)
+
+
+def is_finite_number(value: Any) -> bool:
+    if isinstance(value, bool) or not isinstance(value, numbers.Real):
+        return False
+    return abs(value) <= sys.float_info.max if isinstance(value, int) else math.isfinite(value)
+
+
 def check_count(name: str, value: object, low: int, high: int) -> None:
     if isinstance(value, bool) or not isinstance(value, numbers.Integral) or not low <= int(value) <= high:
-        raise SymplantError(f"{name} must be a whole number from {low:,} to {high:,}, not {value!r}")
+        raise SymplantError(f"{name} must be a whole number from {low:,} to {high:,}, not {shown(value)}")
 
 
-def check_positive(name: str, value: object) -> None:
-    if isinstance(value, bool) or not isinstance(value, numbers.Real) or not 0 < float(value) < math.inf:
-        raise SymplantError(f"{name} must be a positive number, not {value!r}")
+def check_positive(name: str, value: Any) -> None:
+    if not is_finite_number(value) or value <= 0:
+        raise SymplantError(f"{name} must be a positive number, not {shown(value)}")
 
 
 def suggest(name: str, known: Iterable[str]) -> str:

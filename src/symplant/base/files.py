@@ -1,5 +1,6 @@
-"""Writing files so that a failure never damages what was there."""
+"""Reading files within a limit, and writing them so that a failure never damages what was there."""
 
+import hashlib
 import os
 import secrets
 import shutil
@@ -7,9 +8,41 @@ from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-from symplant.base.errors import SymplantError
+from symplant.base.errors import SymplantError, shown
 
 PathLike = str | os.PathLike[str]
+_BLOCK_BYTES = 1 << 20
+_SEAL_BYTES = hashlib.sha256().digest_size
+
+
+def read_bytes(path: PathLike, limit: int) -> bytearray:
+    with _explained(f"cannot read {path}"), _checked(path).open("rb") as file:
+        size = os.fstat(file.fileno()).st_size  # 0 for a pipe, which may have no end
+        content = bytearray()
+        while max(size, len(content)) <= limit:
+            if not (block := file.read(_BLOCK_BYTES)):
+                return content
+            content += block
+    raise SymplantError(f"cannot read {path}: it is over the limit of {limit:,} bytes")
+
+
+def read_text(path: PathLike, limit: int) -> str:
+    try:
+        return read_bytes(path, limit).decode("utf-8-sig")
+    except UnicodeDecodeError:
+        raise SymplantError(f"cannot read {path}: it is not UTF-8 text, or is cut short") from None
+
+
+def sealed(content: bytes) -> bytes:
+    """With a checksum, by which `unsealed` knows that a binary file is whole."""
+    return content + hashlib.sha256(content).digest()
+
+
+def unsealed(data: bytes | bytearray) -> memoryview:
+    content = memoryview(data)[:-_SEAL_BYTES]
+    if hashlib.sha256(content).digest() != data[-_SEAL_BYTES:]:
+        raise SymplantError("it is damaged, or is another kind of file")
+    return content
 
 
 @contextmanager
@@ -22,7 +55,7 @@ def replacing(path: PathLike) -> Iterator[Path]:
         yield scratch
         with scratch.open("rb+") as file:
             os.fsync(file.fileno())
-        target = Path(path).resolve()
+        target = Path(os.path.realpath(path))
         if target.exists():
             shutil.copymode(target, scratch)
         scratch.replace(target)
@@ -30,7 +63,7 @@ def replacing(path: PathLike) -> Iterator[Path]:
 
 def write_text(path: PathLike, text: str) -> None:
     with replacing(path) as scratch:
-        scratch.write_text(text, encoding="utf-8")
+        scratch.write_text(text, encoding="utf-8", errors="backslashreplace")  # a file's name may not be UTF-8
 
 
 def check_writable(path: PathLike) -> None:
@@ -41,35 +74,46 @@ def check_writable(path: PathLike) -> None:
 
 
 def make_folder(path: PathLike) -> Path:
-    try:
-        Path(path).mkdir(parents=True, exist_ok=True)
-    except OSError as error:
-        raise SymplantError(f"cannot make the folder {path}: {error.strerror}") from None
+    with _explained(f"cannot make the folder {path}"):
+        _checked(path).mkdir(parents=True, exist_ok=True)
     return Path(path)
 
 
 def check_not_an_input(output: PathLike, inputs: Iterable[PathLike]) -> None:
     for path in inputs:
-        if Path(output).is_file() and Path(path).is_file() and Path(output).samefile(path):
+        if os.path.isfile(output) and os.path.isfile(path) and Path(output).samefile(path):  # noqa: PTH113
             raise SymplantError(f"the output {output} is also an input and would be overwritten; give another name")
 
 
 def _is_stream(path: PathLike) -> bool:
     """Devices and pipes, such as /dev/stdout, are written to and must never be replaced."""
-    return Path(path).is_char_device() or Path(path).is_fifo()
+    with _explained(f"cannot write {path}"):
+        return _checked(path).is_char_device() or Path(path).is_fifo()
 
 
 @contextmanager
 def _scratch_beside(path: PathLike) -> Iterator[Path]:
-    target = Path(path).resolve()
-    if target.is_dir():
-        raise SymplantError(f"cannot write {path}: it is a folder; give a file name")
-    scratch = target.with_name(f".symplant-{secrets.token_hex(4)}{target.suffix}")
-    try:
+    with _explained(f"cannot write {path}"):
+        target = Path(os.path.realpath(path))
+        if target.is_dir():
+            raise SymplantError(f"cannot write {path}: it is a folder; give a file name")
+        scratch = target.with_name(f".symplant-{secrets.token_hex(4)}{target.suffix}")
         scratch.touch(exist_ok=False)
         try:
             yield scratch
         finally:
             scratch.unlink(missing_ok=True)
+
+
+def _checked(path: PathLike) -> Path:
+    if not isinstance(path, str | os.PathLike) or "\0" in str(path):
+        raise SymplantError(f"{shown(path)} is not the name of a file")
+    return Path(path)
+
+
+@contextmanager
+def _explained(failure: str) -> Iterator[None]:
+    try:
+        yield
     except OSError as error:
-        raise SymplantError(f"cannot write {path}: {error.strerror or error}") from error
+        raise SymplantError(f"{failure}: {error.strerror or error}") from error

@@ -1,13 +1,12 @@
 """Options that several commands share, and the settings file that can stand for them."""
 
-import tomllib
 from collections.abc import Callable
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeVar
 
 import click
 
-from symplant.base.errors import SymplantError, suggest
+from symplant.base.errors import SymplantError, about, suggest
 from symplant.cli.listing import NamingSelections
 
 if TYPE_CHECKING:
@@ -28,31 +27,36 @@ def _together(*decorators: Callable[[Any], Any]) -> Callable[[Command], Command]
 
 def _read_settings(context: click.Context, _: click.Parameter, path: str | None) -> None:
     """Each key of the file is the default of the option with that name, so the command line overrides it."""
-    if path is None:
-        return
-    try:
-        table = tomllib.loads(Path(path).read_text(encoding="utf-8-sig"))
-    except (OSError, ValueError, RecursionError) as error:
-        raise SymplantError(f"cannot read the settings in {path}: {error}") from None
+    if path is not None:
+        from symplant.base.documents import read_toml
+
+        table = read_toml(path)
+        with about(path):
+            context.default_map = dict(_default(context, key, value) for key, value in table.items())
+
+
+def _default(context: click.Context, key: str, value: Any) -> tuple[str, Any]:
+    """A setting as the name of its option and what would be typed after it."""
     options = {
         flag.removeprefix("--"): option
         for option in context.command.params
         for flag in option.opts
         if flag.startswith("--") and option.expose_value
     }
-    defaults = {}
-    for key, value in table.items():
-        name = "prior" if key == "priors" and isinstance(value, list) else key.replace("_", "-")
-        if name not in options:
-            raise SymplantError(f"{path}: there is no setting {key!r}; {suggest(key, options)}")
-        if isinstance(value, dict):
-            value = [f"{entry}={setting}" for entry, setting in value.items()]
-        if options[name].multiple:
-            value = value if isinstance(value, list) else [value]
-        elif not isinstance(value, bool):
-            value = ",".join(map(str, value)) if isinstance(value, list) else str(value)
-        defaults[str(options[name].name)] = value
-    context.default_map = defaults
+    name = "prior" if key == "priors" and isinstance(value, list) else key.replace("_", "-")
+    if name not in options:
+        raise SymplantError(f"there is no setting {key!r}; {suggest(key, options)}")
+    if isinstance(value, dict):
+        value = [f"{entry}={setting}" for entry, setting in value.items()]
+    option, words = options[name], list(map(str, value if isinstance(value, list) else [value]))
+    typed = words if option.multiple else ",".join(words)
+    if any("\0" in word for word in words):
+        raise SymplantError(f"{key} has a null character, which no option can hold")
+    try:
+        option.type_cast_value(context, typed)
+    except click.BadParameter as error:
+        raise SymplantError(f"{key}: {error.message}") from None
+    return str(option.name), typed
 
 
 role_options = _together(

@@ -126,7 +126,11 @@ class Axis:
 
 def mesh(lines: Sequence[Floats]) -> Floats:
     """Every combination, one a row, with the last line running fastest."""
-    return np.stack(np.meshgrid(*lines, indexing="ij", copy=False), axis=-1).reshape(-1, len(lines))
+    sizes = list(map(len, lines))
+    table = np.empty((math.prod(sizes), len(lines)))
+    for column, line in enumerate(lines):  # np.meshgrid stops at 32 lines
+        table.reshape(math.prod(sizes[:column]), len(line), -1, len(lines))[..., column] = line[:, None]
+    return table
 
 
 def scattered(axes: Sequence[Axis], count: int, random: np.random.Generator) -> Floats:

@@ -2,23 +2,22 @@
 
 import math
 import os
-import tomllib
 from collections.abc import Collection, Mapping
 from dataclasses import asdict, dataclass
 from itertools import pairwise
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from symplant.base.documents import Document
-from symplant.base.errors import SymplantError, check_count, suggest
+from symplant.base.documents import Document, read_toml
+from symplant.base.errors import SymplantError, about, check_count, is_finite_number, shown, suggest
 from symplant.base.files import PathLike
 
-MAX_BYTES = 1_000_000
 MAX_POINTS = 1_000_000  # on one axis
 MAX_ACTIONS = 20_000
 MAX_STEPS = 100_000
+LARGEST_END = 1e60  # of a range; its inverse is the least width
+_LEAST_RELATIVE_WIDTH = 1e-9  # of a range, so that its points differ by more than rounding
 _DEFAULT_LEVELS = (21, 11, 5, 3)  # for each of one, two, three, and more inputs
 _DEFAULT_TOLERANCE = 0.02  # of the range
 _DEFAULT_DISCOUNT = 0.99
@@ -55,18 +54,9 @@ class Task:
             return _task(source)
         if not isinstance(source, str | os.PathLike):
             raise SymplantError(f"a task is a TOML file or a dict, not {type(source).__name__}")
-        try:
-            with Path(source).open("rb") as file:
-                content = file.read(MAX_BYTES + 1)
-            if len(content) > MAX_BYTES:
-                raise SymplantError(f"it is over the limit of {MAX_BYTES // 10**6} MB")
-            return _task(tomllib.loads(content.decode("utf-8-sig")))
-        except OSError as error:
-            raise SymplantError(f"cannot read {source}: {error.strerror}") from None
-        except (tomllib.TOMLDecodeError, UnicodeDecodeError, RecursionError) as error:
-            raise SymplantError(f"{source} is not valid TOML: {error}") from None
-        except SymplantError as error:
-            raise SymplantError(f"{source}: {error}") from None
+        table = read_toml(source)
+        with about(str(source)):
+            return _task(table)
 
     def to_dict(self) -> Document:
         states = {
@@ -84,19 +74,17 @@ TaskLike = Task | Mapping[str, Any] | PathLike
 def _task(table: Mapping[str, Any]) -> Task:
     _check_keys(table, Task.__dataclass_fields__, "the task")
     for section, example in (("states", "x = { range = [0, 1], goal = 0.5 }"), ("inputs", "u = { range = [-1, 1] }")):
-        if not isinstance(table.get(section), Mapping) or not table[section]:
+        entries = table.get(section)
+        if not isinstance(entries, Mapping) or not entries or not all(isinstance(name, str) for name in entries):
             raise SymplantError(f"the task needs a table [{section}], with lines such as {example}")
     states = {name: _state(entry, f"states.{name}") for name, entry in table["states"].items()}
-    usual = _DEFAULT_LEVELS[min(len(table["inputs"]), len(_DEFAULT_LEVELS)) - 1]
-    inputs = {name: _levels(entry, f"inputs.{name}", usual) for name, entry in table["inputs"].items()}
-    if (actions := math.prod(map(len, inputs.values()))) > MAX_ACTIONS:
-        raise SymplantError(f"the levels make {actions:,} actions, over the limit of {MAX_ACTIONS:,}; use fewer levels")
+    inputs = _inputs(table["inputs"])
     discount = _number(table.get("discount", _DEFAULT_DISCOUNT), "discount")
     if not 0 < discount < 1:
         raise SymplantError(f"discount must lie between 0 and 1, both left out, not {discount:g}; 0.99 is usual")
     reward = table.get("reward")
     if reward is not None and not isinstance(reward, str):
-        raise SymplantError(f'reward must be an expression in quotes, such as "-abs(x)", not {reward!r}')
+        raise SymplantError(f'reward must be an expression in quotes, such as "-abs(x)", not {shown(reward)}')
     if reward is None and all(state.goal is None for state in states.values()):
         raise SymplantError("the task has neither a reward nor a goal; give a reward, or a goal for at least one state")
     # By then the discount has left a hundredth of the reward.
@@ -120,15 +108,29 @@ def _state(entry: Any, where: str) -> StateTask:
         given.setdefault("tolerance", _DEFAULT_TOLERANCE * (high - low))
     elif "tolerance" in given:
         raise SymplantError(f"{where} has a tolerance but no goal")
-    points = entry.get("points")
+    points: Any = entry.get("points")
     if _is_list(points):
+        check_count(f"the number of {where}.points", len(points), 2, MAX_POINTS)
         points = _rising(points, f"{where}.points")
     elif points is not None:
         check_count(f"{where}.points", points, 2, MAX_POINTS)
         points = int(points)
     if not isinstance(entry.get("angle", False), bool):
-        raise SymplantError(f"{where}.angle must be true or false, not {entry['angle']!r}")
+        raise SymplantError(f"{where}.angle must be true or false, not {shown(entry['angle'])}")
     return StateTask((low, high), points=points, angle=entry.get("angle"), **given)
+
+
+def _inputs(entries: Mapping[str, Any]) -> dict[str, tuple[float, ...]]:
+    usual, inputs, actions = _DEFAULT_LEVELS[min(len(entries), len(_DEFAULT_LEVELS)) - 1], {}, 1
+    for name, entry in entries.items():
+        inputs[name] = _levels(entry, f"inputs.{name}", usual)
+        actions *= len(inputs[name])
+        if actions > MAX_ACTIONS:
+            raise SymplantError(
+                f"the levels up to inputs.{name} make {actions:,} actions, over the limit of {MAX_ACTIONS:,}; "
+                "use fewer levels"
+            )
+    return inputs
 
 
 def _levels(entry: Any, where: str, usual: int) -> tuple[float, ...]:
@@ -149,7 +151,7 @@ def _levels(entry: Any, where: str, usual: int) -> tuple[float, ...]:
 
 def _starts(entries: Any, states: Collection[str]) -> tuple[Mapping[str, float], ...]:
     if not _is_list(entries):
-        raise SymplantError(f"starts must be a list of tables, such as [{{ x = 0, v = 0 }}], not {entries!r}")
+        raise SymplantError(f"starts must be a list of tables, such as [{{ x = 0, v = 0 }}], not {shown(entries)}")
     for place, entry in enumerate(entries, 1):
         _check_keys(entry, states, f"start {place}")
         if missing := [name for name in states if name not in entry]:
@@ -158,10 +160,15 @@ def _starts(entries: Any, states: Collection[str]) -> tuple[Mapping[str, float],
 
 
 def _range(entry: Mapping[str, Any], where: str) -> tuple[float, float]:
-    ends = entry.get("range", "nothing")
+    ends: Any = entry.get("range")
     if not _is_list(ends) or len(ends) != 2:
-        raise SymplantError(f"{where} needs range = [low, high], and has {ends}")
+        raise SymplantError(f"{where} needs range = [low, high], and has {shown(ends)}")
     low, high = _rising(ends, f"{where}.range")
+    size = max(abs(low), abs(high))
+    if size > LARGEST_END:
+        raise SymplantError(f"{where}.range is beyond the limit of {LARGEST_END:g}; use larger units")
+    if high - low < max(_LEAST_RELATIVE_WIDTH * size, 1 / LARGEST_END):
+        raise SymplantError(f"{where}.range is too narrow to divide; widen it, or measure from an origin within it")
     return low, high
 
 
@@ -173,22 +180,18 @@ def _rising(entries: Any, where: str) -> tuple[float, ...]:
 
 
 def _number(value: Any, where: str) -> float:
-    if (
-        isinstance(value, bool)
-        or not isinstance(value, int | float | np.integer | np.floating)
-        or not -1e300 < value < 1e300
-    ):
-        raise SymplantError(f"{where} must be a finite number, not {value!r}")
+    if not is_finite_number(value) or abs(float(value)) > 1e300:
+        raise SymplantError(f"{where} must be a finite number, not {shown(value)}")
     return float(value)
 
 
 def _is_list(value: object) -> bool:
-    return isinstance(value, list | tuple | np.ndarray)
+    return isinstance(value, list | tuple) or (isinstance(value, np.ndarray) and value.ndim > 0)
 
 
 def _check_keys(entry: object, known: Collection[str], where: str) -> None:
     if not isinstance(entry, Mapping):
-        raise SymplantError(f"{where} must be a table with keys among {', '.join(known)}, not {entry!r}")
+        raise SymplantError(f"{where} must be a table with keys among {', '.join(known)}, not {shown(entry)}")
     for key in entry:
         if key not in known:
             raise SymplantError(f"{where} has an unknown key {key!r}; {suggest(str(key), known)}")

@@ -2,11 +2,10 @@
 
 import os
 from collections.abc import Iterable, Iterator
-from pathlib import Path
 from typing import NamedTuple
 
-from symplant.base.errors import SymplantError
-from symplant.base.files import PathLike
+from symplant.base.errors import SymplantError, about, shown
+from symplant.base.files import PathLike, read_text
 
 MAX_STATEMENTS = 200
 MAX_FILE_BYTES = 1_000_000
@@ -34,27 +33,16 @@ def _lines(source: object) -> Iterator[Line]:
     elif isinstance(source, str) and not _is_path(source):
         yield from map(Line, source.splitlines())
     elif isinstance(source, str | os.PathLike):
-        for count, text in enumerate(_read(Path(source)).splitlines(), 1):
+        with about("in the priors"):
+            texts = read_text(source, MAX_FILE_BYTES).splitlines()
+        for count, text in enumerate(texts, 1):
             yield Line(text, f"{source}, line {count}")
     elif isinstance(source, Iterable) and not isinstance(source, bytes):
         for part in source:
             yield from _lines(part)
     elif source is not None:
-        raise SymplantError(f"a prior is a statement as text, or the path of a file of them, not {source!r}")
+        raise SymplantError(f"a prior is a statement as text, or the path of a file of them, not {shown(source)}")
 
 
 def _is_path(text: str) -> bool:
     return os.path.isfile(text) or bool(text.strip() and not set(text) & set("=<>(#"))  # noqa: PTH113
-
-
-def _read(path: Path) -> str:
-    try:
-        with path.open("rb") as file:
-            content = file.read(MAX_FILE_BYTES + 1)
-        if len(content) > MAX_FILE_BYTES:
-            raise SymplantError(f"the file of priors {path} is over the limit of {MAX_FILE_BYTES:,} bytes")
-        return content.decode("utf-8-sig")
-    except OSError as error:
-        raise SymplantError(f"cannot read the priors in {path}: {error.strerror}") from None
-    except UnicodeDecodeError:
-        raise SymplantError(f"cannot read the priors in {path}: save it as UTF-8 text") from None

@@ -5,13 +5,14 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from itertools import pairwise
 
-from symplant.base.errors import SymplantError, suggest
+from symplant.base.errors import SymplantError, about, suggest
 from symplant.expr import OPERATORS, Expr, Parser, simplify, variable
 from symplant.expr.parsing import Token
 from symplant.priors.region import Region
 from symplant.priors.sources import Line, Sources, read_lines
 
 MAX_CHARACTERS = 2_000
+MAX_WHEN_SIZE = 2_000  # nodes, with each equated variable written out
 OUTPUT = variable(" output")  # no column has this name, since names are stripped of spaces
 SHAPES = ("increasing", "decreasing", "convex", "concave")
 MIRRORS = ("symmetric", "odd", "even")
@@ -53,12 +54,10 @@ def parse_priors(sources: Sources, scope: Scope) -> tuple[Prior, ...]:
 
 
 def _parsed(line: Line, scope: Scope) -> Prior:
-    try:
+    with about(line.origin or "in a prior"):
         if len(line.text) > MAX_CHARACTERS:
             raise SymplantError(f"its {len(line.text):,} characters are over the limit of {MAX_CHARACTERS:,}")
         return _Statement(line.text.strip(), scope).prior()
-    except SymplantError as error:
-        raise SymplantError(f"{line.origin or 'in a prior'}: {error}") from None
 
 
 class _Statement(Parser):
@@ -68,11 +67,12 @@ class _Statement(Parser):
         super().__init__(text, names, {"next": _Statement._named_output, "rate": _Statement._named_output})  # type: ignore[dict-item]
 
     def prior(self) -> Prior:
-        is_soft = (self.token.text, self._ahead(1).text) == ("soft", ":")
+        is_soft = (self.token.text, self.peek(1).text) == ("soft", ":")
         if is_soft:
-            self._index += 2
+            self.expect("soft")
+            self.expect(":")
         start, claims, subject, arguments = self.token, list[tuple[Expr, bool]](), OUTPUT, list[Expr]()
-        is_call = start.kind == "word" and self._ahead(1).text == "("
+        is_call = start.kind == "word" and self.peek(1).text == "("
         if is_call and start.text not in (known := [*KINDS, *self.forms, *OPERATORS]):
             self.fail(f"unknown function {start.text!r}; {suggest(start.text, known)}")
         kind = start.text if is_call and start.text in KINDS else "comparison"
@@ -90,9 +90,6 @@ class _Statement(Parser):
             self.fail("a term is in the model or is not, so contains cannot be soft", start)
         text = self.text[: self.token.position].strip()
         return Prior(text, self.output, kind, region, is_soft, tuple(claims), subject, tuple(arguments))
-
-    def _ahead(self, count: int) -> Token:
-        return self._tokens[min(self._index + count, len(self._tokens) - 1)]
 
     def _comparisons(self) -> list[tuple[Expr, str, Expr, Token]]:
         """The links of a chain such as `0 <= y < 1`, each turned so that it says `==`, `>=` or `>`."""
@@ -146,6 +143,9 @@ class _Statement(Parser):
                     region = region.narrowed(simplify(left), symbol, simplify(right))
                 except SymplantError as error:
                     self.fail(str(error), token)
+                # Each equality of a chain can multiply the size of those before it.
+                if sum(part.size for part in region.expressions()) > MAX_WHEN_SIZE:
+                    self.fail(f"written out, these conditions are over the limit of {MAX_WHEN_SIZE:,} symbols", token)
             if not self.accept("and"):
                 break
         for argument in arguments:
@@ -154,7 +154,7 @@ class _Statement(Parser):
         return region
 
     def _named_output(self) -> Expr:
-        form, token = self._ahead(-2), self.token
+        form, token = self.peek(-2), self.token
         if form.text != self.scope.form:
             model = {"next": "a discrete model", "rate": "a continuous model", "y": "a regressor"}[self.scope.form]
             self.fail(f"this is {model}, so write {self._example()} in place of {form.text}(...)", form)

@@ -1,24 +1,28 @@
-"""All that a learner needs to go on after its process was killed, in one file of plain arrays."""
+"""All that a learner needs to go on after its process was killed.
+
+The file is a line of JSON, the buffer's rows as packed numbers, and a checksum.
+"""
 
 import json
-import zipfile
+import sys
 from collections import Counter
 from dataclasses import asdict, dataclass, field
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from symplant.base.documents import check_version
+from symplant.base.arrays import Records
+from symplant.base.documents import Document, check_version, parse_json, stored
 from symplant.base.errors import SymplantError
-from symplant.base.files import PathLike, replacing
+from symplant.base.files import PathLike, read_bytes, replacing, sealed, unsealed
+from symplant.base.shapes import COUNT, Nullable
 from symplant.dynamics.model import Model
+from symplant.dynamics.preparation import LARGEST_VALUE
 from symplant.dynamics.storage import model_from_document, model_to_document
 from symplant.dynamics.streaming.buffer import PIECE, Buffer, Stretch
 from symplant.logs import Roles
 
 VERSION = 1
-_PARTS, _ARRAYS = ("older", "latest"), ("values", "follows", "numbers")
 
 
 @dataclass
@@ -38,6 +42,18 @@ class Tally:
     bookmark: Any = None
 
 
+_TALLY = {
+    **dict.fromkeys(("rows", "tried_at", "tried_on", "searches", "unread_until"), COUNT),
+    "trusted_until": range(-len(COUNT), len(COUNT)),
+    "is_stale": bool,
+    "unread": [str],
+    "changes": [COUNT],
+    "form": str,
+    "bookmark": object,
+}
+_HEADER = {"roles": dict, "tally": _TALLY, "older_rows": COUNT, "set_aside": {str: COUNT}, "model": Nullable(dict)}
+
+
 @dataclass
 class Checkpoint:
     roles: Roles
@@ -50,32 +66,48 @@ class Checkpoint:
             "version": VERSION,
             "roles": self.roles.to_dict(),
             "tally": asdict(self.tally),
+            "older_rows": len(self.buffer.older),
             "set_aside": self.buffer.set_aside,
             "model": self.model and model_to_document(self.model),
         }
-        arrays = {f"{part} {name}": getattr(getattr(self.buffer, part), name) for part in _PARTS for name in _ARRAYS}
-        with replacing(path) as scratch, scratch.open("wb") as file:
-            np.savez(file, header=np.frombuffer(json.dumps(header).encode(), np.uint8), **arrays)
+        contents = self.buffer.contents()
+        rows = np.empty(len(contents), _row_type(self.roles))
+        rows["values"], rows["follows"], rows["number"] = contents.values, contents.follows, contents.numbers
+        with replacing(path) as scratch:
+            scratch.write_bytes(sealed(json.dumps(header).encode() + b"\n" + rows.tobytes()))
 
     @classmethod
     def load(cls, path: PathLike, roles: Roles, capacity: int) -> "Checkpoint":
-        advice = "delete it to start afresh, or name another checkpoint"
         try:
-            with Path(path).open("rb") as file, np.load(file, allow_pickle=False) as stored:
-                header = json.loads(stored["header"].tobytes())
-                check_version(header, VERSION)
-                older, latest = (Stretch(*(stored[f"{part} {name}"] for name in _ARRAYS)) for part in _PARTS)
-            saved = Roles.from_dict(header["roles"])
-            if (saved.states, saved.inputs, saved.dt) != (roles.states, roles.inputs, roles.dt):
-                raise SymplantError(f"it is for the states {saved.states}, the inputs {saved.inputs} and dt={saved.dt}")
-            shapes = [(part.values.shape, len(part.follows)) for part in (older, latest)]
-            if len(older) % PIECE or shapes != [((len(p), len(roles.variables) + 1), len(p)) for p in (older, latest)]:
-                raise SymplantError("its arrays do not fit together")
-            buffer = Buffer(capacity, older, latest, Counter(header["set_aside"]))
-            return cls(
-                saved, buffer, Tally(**header["tally"]), header["model"] and model_from_document(header["model"])
-            )
+            line, _, packed = bytes(unsealed(read_bytes(path, sys.maxsize))).partition(b"\n")
+            return cls._of(parse_json(line, "checkpoint"), packed, roles, capacity)
         except SymplantError as error:
+            advice = "delete it to start afresh, or name another checkpoint"
             raise SymplantError(f"cannot resume from {path}: {error}; {advice}") from None
-        except (OSError, EOFError, zipfile.BadZipFile, KeyError, TypeError, ValueError, AttributeError):
-            raise SymplantError(f"cannot resume from {path}: it is damaged, or is no checkpoint; {advice}") from None
+
+    @classmethod
+    def _of(cls, header: Document, packed: bytes, roles: Roles, capacity: int) -> "Checkpoint":
+        check_version(header, VERSION)
+        header = stored(header, _HEADER)
+        saved, tally, older = Roles.from_dict(header["roles"]), Tally(**header["tally"]), header["older_rows"]
+        if (saved.states, saved.inputs, saved.dt) != (roles.states, roles.inputs, roles.dt):
+            raise SymplantError(f"it is for the states {saved.states}, the inputs {saved.inputs} and dt={saved.dt}")
+        model = None if header["model"] is None else model_from_document(header["model"])
+        if model and (model.states, model.inputs) != (roles.states, roles.inputs):
+            raise SymplantError("it is damaged: its model is of other signals")
+        count, leftover = divmod(len(packed), _row_type(roles).itemsize)
+        rows = np.frombuffer(packed, _row_type(roles), count)
+        if leftover or older % PIECE or older > count or not _are_sound(rows, tally):
+            raise SymplantError("it is damaged: its rows do not fit together")
+        contents = Stretch(rows["values"].astype(np.float64), rows["follows"] != 0, rows["number"].astype(np.int64))
+        buffer = Buffer(capacity, contents[:older], contents[older:], Counter(header["set_aside"]))
+        return cls(saved, buffer, tally, model)
+
+
+def _row_type(roles: Roles) -> np.dtype[Any]:
+    return np.dtype([("values", "<f8", (len(roles.variables) + 1,)), ("number", "<i8"), ("follows", "u1")])
+
+
+def _are_sound(rows: Records, tally: Tally) -> bool:
+    places = np.concatenate([[-1], rows["number"], [tally.rows]])
+    return bool(np.all(places[1:] > places[:-1]) and not np.any(np.abs(rows["values"]) > LARGEST_VALUE))
