@@ -1,22 +1,16 @@
-"""The project's Numba options, and where compiled kernels are kept."""
+"""The project's Numba options."""
 
-import functools
-import gc
-import hashlib
-import os
-import tempfile
 from collections.abc import Callable
-from pathlib import Path
 from types import SimpleNamespace
 from typing import Any, TypeVar, cast
 
 import numba
-import platformdirs
 from numba.core import event
 from numba.core.codegen import JITCodeLibrary
 from numba.core.compiler import Compiler
 
-from symplant.base import progress
+from symplant.base.first_run import compilation
+from symplant.base.kernel_cache import KernelCache, can_be_kept
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
@@ -33,12 +27,9 @@ _OPTIONS = {
 
 def kernel(function: Function) -> Function:
     """Compile a function that Python calls. It releases the GIL and is cached on disk."""
-    folder = _cache_folder()
-    users_folder, numba.config.CACHE_DIR = numba.config.CACHE_DIR, str(folder)
-    try:
-        return cast(Function, numba.njit(nogil=True, cache=folder is not None, **_OPTIONS)(function))
-    finally:
-        numba.config.CACHE_DIR = users_folder
+    dispatcher = numba.njit(nogil=True, **_OPTIONS)(function)
+    dispatcher._cache = KernelCache(function)
+    return cast(Function, dispatcher)
 
 
 def inner(function: Function) -> Function:
@@ -97,43 +88,18 @@ class _InnerCompiler(Compiler):
         return super().define_pipelines()
 
 
-@functools.cache
-def _cache_folder() -> Path | None:
-    """A folder named after the kernels' source, since Numba misses edits to callees in other files."""
-    digest = hashlib.sha256(os.environ.get("NUMBA_BOUNDSCHECK", "").encode())
-    for path in sorted(Path(__file__).parent.parent.rglob("*.py")):
-        source = path.read_bytes()
-        if b"symplant.base.compiling" in source:  # as in this file itself
-            digest.update(source)
-    try:
-        root = os.environ.get("SYMPLANT_CACHE") or platformdirs.user_cache_path("symplant")
-        folder = Path(root, digest.hexdigest()[:16])
-        folder.mkdir(parents=True, exist_ok=True)
-        tempfile.TemporaryFile(dir=folder).close()
-    except (OSError, RuntimeError):
-        return None
-    return folder
-
-
-class _CompilationNotice(event.Listener):
-    """Tells the user of the wait, and shortens it: collecting garbage only between functions takes a fifth off."""
-
-    _depth = 0
-    _was_collecting = False
-
+class _CompilationListener(event.Listener):
     def on_start(self, event: Any) -> None:
-        if self._depth == 0:
-            self._was_collecting = gc.isenabled()
-        self._depth += 1
-        if event.data["dispatcher"].py_func.__module__.startswith("symplant."):
-            progress.note_once("compiling for this machine; that takes up to half a minute, and only the first time")
-            gc.collect(1)
-            gc.disable()
+        if _is_ours(event):
+            compilation.start(can_be_kept())
 
     def on_end(self, event: Any) -> None:
-        self._depth -= 1
-        if self._depth == 0 and self._was_collecting:
-            gc.enable()
+        if _is_ours(event):
+            compilation.end()
 
 
-event.register("numba:compile", _CompilationNotice())
+def _is_ours(event: Any) -> bool:
+    return str(event.data["dispatcher"].py_func.__module__).startswith("symplant.")
+
+
+event.register("numba:compile", _CompilationListener())

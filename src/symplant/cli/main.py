@@ -8,6 +8,7 @@ from typing import Any
 import click
 
 from symplant.base.errors import SymplantError, SymplantWarning
+from symplant.base.first_run import leave_compilation_on_ctrl_c
 from symplant.cli.check import check
 from symplant.cli.compare import compare
 from symplant.cli.control import control
@@ -62,4 +63,6 @@ def main() -> None:
     # The matrices here are small and the cores are busy with runs, so threads in BLAS only cost time.
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
     sys.stdout.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
+    if sys.argv[1:2] != ["watch"]:  # which has rows to save before it ends
+        leave_compilation_on_ctrl_c()
     commands(prog_name="symplant")
