@@ -34,6 +34,7 @@ def test_a_file_is_read_and_survives_being_written_out(tmp_path):
         ("goal = 0,", "goal = 31,", "outside the range"),
         ("goal = 0, ", "", "a tolerance but no goal"),
         ("tolerance = 2", "tolerance = 0", "must be above 0"),
+        ("tolerance = 2", "tolerance = 1e-20", "tolerance is lost in rounding"),
         ("tolerance = 2", "points = 1", "points must be a whole number"),
         ("tolerance = 2", "points = [-3, 0, 3]", "must run from -30 to 30"),
         ("levels = 41", "levels = 4.5", "levels must be a whole number"),

@@ -82,6 +82,7 @@ def test_chain_rule_agrees_in_both_forms(expr):
         ("a*a*a*a/(2*b)", "0.5*a**4/b"),
         ("1 - (a - b)", "-a + b + 1"),
         ("a/0", "a/0"),
+        ("(1e200*a)**2", "(1e+200*a)**2"),
     ],
 )
 def test_known_simplifications(text, simple):

@@ -18,6 +18,7 @@ MAX_ACTIONS = 20_000
 MAX_STEPS = 100_000
 LARGEST_END = 1e60  # of a range; its inverse is the least width
 _LEAST_RELATIVE_WIDTH = 1e-9  # of a range, so that its points differ by more than rounding
+_ROUNDING = 1e-12  # of a state
 _DEFAULT_LEVELS = (21, 11, 5, 3)  # for each of one, two, three, and more inputs
 _DEFAULT_TOLERANCE = 0.02  # of the range
 _DEFAULT_DISCOUNT = 0.99
@@ -104,6 +105,9 @@ def _state(entry: Any, where: str) -> StateTask:
     for key, value in given.items():
         if key != "goal" and (value < 0 or (value == 0 and key != "overshoot")):
             raise SymplantError(f"{where}.{key} must be above 0, not {value:g}")
+    for key, least in (("tolerance", _ROUNDING * max(abs(low), abs(high))), ("change", LARGEST_END**-2)):
+        if given.get(key, least) < least:
+            raise SymplantError(f"{where}.{key} is lost in rounding; make it at least {least:.1g}")
     if "goal" in given:
         given.setdefault("tolerance", _DEFAULT_TOLERANCE * (high - low))
     elif "tolerance" in given:

@@ -31,6 +31,14 @@ def expand(expr: Expr) -> Expr:
 
 
 def _normalise(node: Expr, args: list[Sum], multiply_out: bool = False) -> Sum:
+    """An operation whose weights would overflow stays as it is written."""
+    terms = _combined(node, args, multiply_out)
+    if args and not all(map(math.isfinite, terms.values())):
+        return _factor(call(node.op, *map(_to_expr, args)))
+    return terms
+
+
+def _combined(node: Expr, args: list[Sum], multiply_out: bool) -> Sum:
     match node.op:
         case "constant":
             return _scaled({_UNIT: 1.0}, node.value)
@@ -79,6 +87,8 @@ def _as_product(terms: Sum) -> tuple[Product, float]:
     if len(terms) == 1:
         return next(iter(terms.items()))
     lead = _leading_weight(terms)
+    if not all(math.isfinite(weight / lead) for weight in terms.values()):
+        lead = 1.0
     bracket = _to_expr({product: weight / lead for product, weight in terms.items()})
     return frozenset({(bracket, 1)}), lead
 
