@@ -55,7 +55,7 @@ def outcome_of(target, case, patience):
 def main():
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("targets", nargs="*", metavar="TARGET", help=", ".join(TARGETS))
-    parser.add_argument("--seconds", type=float, default=120, help="of processor time for each target")
+    parser.add_argument("--seconds", type=float, default=120, help="for each target")
     parser.add_argument("--first", type=int, default=0, help="the number of the first input")
     parser.add_argument("--patience", type=float, default=10, help="seconds of processor time for one input")
     parser.add_argument("--gigabytes", type=float, default=4, help="of address space")
@@ -69,13 +69,14 @@ def main():
     print(f"inputs that fail are kept in {Path.cwd()}")
     faults = 0
     for target in arguments.targets or TARGETS:
-        outcomes, end = Counter(), time.process_time() + arguments.seconds
+        outcomes, end, used = Counter(), time.monotonic() + arguments.seconds, time.process_time()
         for case in itertools.count(arguments.first):
             outcomes[outcome_of(target, case, arguments.patience)] += 1
-            if time.process_time() > end:
+            if time.monotonic() > end:
                 break
         faults += outcomes.total() - outcomes["accepted"] - outcomes["refused"]
-        print(f"{target}: {outcomes.total()} inputs, {dict(outcomes)}", flush=True)
+        used = time.process_time() - used
+        print(f"{target}: {outcomes.total()} inputs in {used:.0f} s of processor time, {dict(outcomes)}", flush=True)
     sys.exit(faults > 0)
 
 

@@ -37,7 +37,10 @@ TASK = {
 }
 TIMED_TASK = {
     "steps": 5,
-    "states": {"x": {"range": [-3.14, 3.14], "goal": 3.0, "points": 9}, "v": {"range": [-2, 2], "points": 3}},
+    "states": {
+        "x": {"range": [-3.14, 3.14], "goal": 3.0, "tolerance": 0.1, "points": 9},
+        "v": {"range": [-2, 2], "points": 3},
+    },
     "inputs": {"u": {"levels": [-1, 0, 1]}},
 }
 SETTINGS = {

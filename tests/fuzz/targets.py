@@ -158,12 +158,17 @@ def _use(random, subject, uses):
     for use in random.sample(uses, 3):
         with suppress(SymplantError):
             use()
+    once = _reloaded(subject)  # which may be written more simply, as -x for -(1*x)
+    assert (once.states, once.inputs, once.dt) == (subject.states, subject.inputs, subject.dt)
+    assert str(_reloaded(once)) == str(once)
+
+
+def _reloaded(subject):
     subject.save("again.json")
     try:
-        again = symplant.load("again.json")
+        return symplant.load("again.json")
     except SymplantError as error:
         raise AssertionError(f"a saved file was refused: {error}") from error
-    assert str(again) == str(subject)
 
 
 TARGETS = {
