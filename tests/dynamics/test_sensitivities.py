@@ -4,11 +4,13 @@ import numpy as np
 import pytest
 
 from symplant import Model
-from symplant.dynamics.judging import Folds
-from symplant.dynamics.multistep import Course, Simulator
+from symplant.dynamics.course import Course
+from symplant.dynamics.folds import Folds
 from symplant.dynamics.regressors import Recording
+from symplant.dynamics.simulator import Simulator
 from symplant.dynamics.sketch import Sketch, Term
 from symplant.dynamics.splitting import lay_out
+from symplant.dynamics.stepper import Stepper
 from symplant.dynamics.track import Track
 from symplant.expr import parse
 
@@ -21,14 +23,14 @@ MODELS = {
 }
 
 
-def course_and_sketch(name, stride=1):
+def course_and_sketch(name, stride=1, horizons=(12,)):
     equations, continuous = MODELS[name]
     sketch = Sketch.of(
         replace(Model.from_equations(equations, inputs="u", continuous=continuous).equations, stride=stride)
     )
     values = np.random.default_rng(0).uniform(-1, 1, (160, 4)) * [1, 1, 1, 0] + [0, 0, 0, 0.05]
     recording = Recording(Track(values, np.arange(160) % 80 > 0, 2), ("a", "b"), ("u",), {}, continuous)
-    layout = lay_out(recording, sketch.equations.history_rows, [12], None, 0)
+    layout = lay_out(recording, sketch.equations.history_rows, horizons, None, 0)
     return Course(recording.track, layout, sketch.equations.order, stride), sketch
 
 
@@ -58,10 +60,43 @@ def test_folds_equal_refitting_without_each():
     course, _ = course_and_sketch("history")
     random = np.random.default_rng(1)
     slopes, misses = random.normal(size=(course.measured.size, 4)), random.normal(size=course.measured.size)
-    folds = Folds(course, slopes, misses)
-    for part, step in zip(folds.parts, folds.left_out_steps(np.arange(4), np.zeros(4)), strict=True):
-        expected = np.linalg.lstsq(np.delete(slopes, part, axis=0), -np.delete(misses, part))[0]
-        np.testing.assert_allclose(step, expected, atol=1e-6)
+    is_free = np.array([[True] * 4, [True, False, True, False]])
+    forced = np.array([[0, 0, 0, 0], [0, 0.3, 0, -2]])
+    folds, changes = Folds(course.folds, slopes, misses), np.zeros(2)
+    for part, steps in zip(course.folds, folds.left_out_steps(is_free, forced), strict=True):
+        for choice, (free, expected) in enumerate(zip(is_free, forced.copy(), strict=True)):
+            left = np.delete(misses + slopes @ expected, part)
+            expected[free] = np.linalg.lstsq(np.delete(slopes, part, axis=0)[:, free], -left)[0]
+            np.testing.assert_allclose(steps[choice], expected, atol=1e-6)
+            changes[choice] += np.sum((misses + slopes @ expected)[part] ** 2 - misses[part] ** 2)
+    np.testing.assert_allclose(folds.left_out_changes(is_free, forced), changes, rtol=1e-5)
+
+
+def test_gains_and_losses_equal_refitting_with_one_parameter_more_or_less():
+    random = np.random.default_rng(2)
+    slopes, misses = random.normal(size=(50, 3)) * [1, 1e-4, 30], random.normal(size=50)
+
+    def squares(free):
+        return np.linalg.lstsq(slopes[:, free], misses)[1][0]
+
+    folds, choice = (
+        Folds([slice(0, 20), slice(20, 50)], slopes, misses),
+        (np.array([[1, 1, 0]], bool), np.zeros((1, 3))),
+    )
+    assert folds.gains(*choice)[2] == pytest.approx(squares([0, 1]) - squares([0, 1, 2]), rel=1e-4)
+    assert folds.losses(*choice, np.zeros(3))[0, 1] == pytest.approx(squares([0]) - squares([0, 1]), rel=1e-4)
+
+
+@pytest.mark.parametrize("name", MODELS)
+def test_windows_abreast_equal_windows_one_by_one(name):
+    course, sketch = course_and_sketch(name, horizons=[70, 12, 5])
+    equations, windows = sketch.equations, course.windows
+    table = windows.table.copy()
+    Stepper(equations).run(table, windows.starts, windows.stops)
+    misses = Simulator(course, equations, []).misses(np.zeros(0))
+    np.testing.assert_allclose(misses, table[course.rows, :2] - course.measured, atol=1e-12)
+    runaway = equations.with_sides([parse("1e3*a**2 + 1"), parse("b")])
+    assert Simulator(course_and_sketch(name)[0], runaway, []).misses(np.zeros(0)) is None
 
 
 @pytest.mark.parametrize("name", MODELS)

@@ -4,14 +4,15 @@ from dataclasses import astuple
 
 import numpy as np
 
+from symplant.dynamics.course import Course, Layout
 from symplant.dynamics.equations import Equations
 from symplant.dynamics.evaluation import Evaluation
 from symplant.dynamics.identification import Identification
 from symplant.dynamics.judging import Verdict, ranked
 from symplant.dynamics.model import Alternative
-from symplant.dynamics.multistep import Course, Layout, Simulator
 from symplant.dynamics.refinement import refine, refine_in_chunks
 from symplant.dynamics.regressors import Recording
+from symplant.dynamics.simulator import Simulator
 from symplant.dynamics.sketch import Sketch
 from symplant.dynamics.splitting import covering_layout, lay_out
 from symplant.dynamics.uncertainty import COVERAGE, Uncertainty
@@ -111,7 +112,7 @@ def uncertainty_of(identification: Identification, estimate: Evaluation | None) 
         course = identification.judge_on(identification.recording, [identification.horizon]).course(stride)
         simulated = Simulator(course, best.sketch.equations, []).misses(np.zeros(0))
         course, missed = (identification.judge.course(stride), missed) if simulated is None else (course, simulated)
-    ahead = (course.rows - course.starts + 1) * stride
+    ahead = (course.done + 1) * stride
     octaves = np.ceil(np.log2(ahead))
     misses = np.where(course.is_measured, np.abs(missed), 0.0)
     groups = [octaves == octave for octave in np.unique(octaves)]

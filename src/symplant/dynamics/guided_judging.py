@@ -3,9 +3,9 @@
 from typing import Any
 
 from symplant.base.arrays import Floats
+from symplant.dynamics.course import Course
 from symplant.dynamics.guidance import Guide
 from symplant.dynamics.judging import Judge, Verdict, ranked
-from symplant.dynamics.multistep import Course
 from symplant.dynamics.obedience import obedient
 from symplant.dynamics.sketch import Sketch, Term
 from symplant.priors.settling import no_model

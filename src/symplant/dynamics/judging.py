@@ -4,20 +4,20 @@ import functools
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
-from itertools import pairwise
 
 import numpy as np
 
 from symplant.base.arrays import Floats
-from symplant.dynamics.multistep import Course, Layout, Simulator
+from symplant.dynamics.course import Course, Layout
+from symplant.dynamics.folds import RIDGE, Folds
 from symplant.dynamics.prices import KINEMATIC_BONUS, PER_LIMIT, PER_STRIDE, STATE_SPACE_BONUS, Prices
 from symplant.dynamics.refinement import refine
+from symplant.dynamics.simulator import Simulator
 from symplant.dynamics.sketch import Sketch, Term, is_kinematic
 from symplant.dynamics.track import Track
 
 _FEWEST_ERRORS, _MOST_ERRORS = (10.0, 70.0), 400.0
 _MOST_ROWS_PER_ERROR = 14.0
-RIDGE = 1e-7
 
 
 @dataclass(frozen=True)
@@ -66,9 +66,9 @@ class Judge:
         )
         scales = course.scales(course.mean_squares(misses) + course.negligible)
         slopes, weighted = simulator.sensitivities(scales), (misses * scales).ravel()
-        folds = Folds(course, slopes, weighted)
-        steps = folds.left_out_steps(np.arange(len(values)), np.zeros(len(values)))
-        for part, step in zip(folds.parts, steps, strict=True):
+        everything = np.ones((1, len(values)), bool)
+        steps = Folds(course.folds, slopes, weighted).left_out_steps(everything, np.zeros(everything.shape))
+        for part, (step,) in zip(course.folds, steps, strict=True):
             weighted[part] += slopes[part] @ step
         independent = self._independent_errors(sketch, course, slopes, weighted)
         left_out = weighted.reshape(misses.shape) / np.where(scales > 0, scales, 1.0)
@@ -109,7 +109,7 @@ class Judge:
         ]
         return ranked(self.verdicts)
 
-    def price(self, sketch: Sketch, terms: Sequence[Term]) -> float:
+    def price(self, terms: Sequence[Term]) -> float:
         """Of one equation."""
         if is_kinematic(terms):
             return -KINEMATIC_BONUS * float(self.independent[terms[0].state])
@@ -118,7 +118,7 @@ class Judge:
     def _state_scores(self, sketch: Sketch, log_errors: Floats) -> Floats:
         scores = self.independent / 2 * log_errors
         for state in range(len(scores)):
-            scores[state] += self.price(sketch, sketch.of_state(state))
+            scores[state] += self.price(sketch.of_state(state))
             scores[state] += PER_LIMIT * sum(limit.state == state for limit in sketch.limits)
         is_state_space = sketch.frame.stride == 1 and sketch.equations.order == 1
         return scores - STATE_SPACE_BONUS * self.independent * is_state_space
@@ -162,41 +162,3 @@ class Judge:
 def ranked(verdicts: Sequence[Verdict | None]) -> list[Verdict]:
     """Ties go by the constants, so that the order in which threads finished does not matter."""
     return sorted(filter(None, verdicts), key=lambda verdict: (verdict.score, verdict.sketch.values.tolist()))
-
-
-class Folds:
-    """The linearised problem, fold by fold, from which the constants without any one fold follow at once."""
-
-    def __init__(self, course: Course, slopes: Floats, misses: Floats):
-        edges = np.flatnonzero(np.diff(course.folds, prepend=-1, append=-1)) * course.measured.shape[1]
-        self.parts = [slice(start, stop) for start, stop in pairwise(edges)]
-        self.hessians = np.array([slopes[part].T @ slopes[part] for part in self.parts])
-        self.gradients = np.array([misses[part] @ slopes[part] for part in self.parts])
-        self.hessian, self.gradient = self.hessians.sum(axis=0), self.gradients.sum(axis=0)
-        self.ridge = RIDGE * np.diag(self.hessian) + 1e-300
-
-    def step(self, free: np.ndarray, forced: Floats) -> Floats:
-        """The best change of the parameters `free`, when the others change by `forced`."""
-        return self._steps(self.hessian[None], self.gradient[None], free, forced)[0]
-
-    def left_out_steps(self, free: np.ndarray, forced: Floats) -> Floats:
-        """The same for each fold, from the other folds alone."""
-        if len(self.parts) == 1:
-            return self.step(free, forced)[None]
-        return self._steps(self.hessian - self.hessians, self.gradient - self.gradients, free, forced)
-
-    def change(self, step: Floats) -> float:
-        """Of the sum of squares."""
-        return float(step @ (2 * self.gradient + self.hessian @ step))
-
-    def left_out_change(self, free: np.ndarray, forced: Floats) -> float:
-        steps = self.left_out_steps(free, forced)
-        return float(np.sum(steps * (2 * self.gradients + (self.hessians @ steps[..., None])[..., 0])))
-
-    def _steps(self, hessians: Floats, gradients: Floats, free: np.ndarray, forced: Floats) -> Floats:
-        steps = np.tile(forced, (len(hessians), 1))
-        units = np.sqrt(self.ridge[free] / RIDGE)
-        matrices = hessians[:, free[:, None], free] / np.outer(units, units) + RIDGE * np.eye(len(free))
-        pulls = (gradients + hessians @ forced)[:, free] / units
-        steps[:, free] = -np.linalg.solve(matrices, pulls[..., None])[..., 0] / units
-        return steps

@@ -1,12 +1,10 @@
-"""Compiled simulation, and the sensitivities of a simulation to its constants."""
+"""Compiled simulation, one step after another."""
 
 from typing import NamedTuple
 
 from symplant.base.arrays import Floats, Ints, Records
 from symplant.base.compiling import kernel
 from symplant.expr.kernels import value_of
-
-_CHAOTIC = 1e60
 
 
 class StepCode(NamedTuple):
@@ -41,43 +39,3 @@ def simulate_windows(
                 is_sound &= abs(table[row, state]) < limits[state]
             row += is_sound
         ends[window] = row
-
-
-class StepSlopes(NamedTuple):
-    """How each simulated step depends on what it is computed from. The last axis of each array is the step."""
-
-    slopes: Floats  # (states, the program's variables, steps)
-    links: Ints  # rows of (state, tap, the tap's state, steps back), for the taps that are simulated states
-    first_parameter: int  # among the variables; one offset for each equation follows the parameters
-    bodies: Floats  # (steps, new terms): their values
-    equations: Ints  # the equation of each new term
-
-
-@kernel
-def propagate_sensitivities(step_slopes: StepSlopes, done: Ints, scales: Floats, recent: Floats, out: Floats) -> None:
-    """Fill `out` (steps, states, parameters and new terms) with the scaled derivatives of the whole simulation.
-
-    `done` counts the steps before each one in its window, and `recent` is a ring of the last unscaled results.
-    Where a simulation is chaotic its derivatives overflow and mean nothing; they are written as 0.
-    """
-    slopes, links, first, bodies, equations = step_slopes
-    parameters = out.shape[2] - len(equations)
-    for step in range(len(done)):
-        now = recent[step % len(recent)]
-        for state in range(len(now)):
-            own = now[state]
-            for parameter in range(parameters):
-                own[parameter] = slopes[state, first + parameter, step]
-            for term in range(len(equations)):
-                own[parameters + term] = slopes[state, first + parameters + equations[term], step] * bodies[step, term]
-        for link in range(len(links)):
-            back, slope = links[link, 3], slopes[links[link, 0], links[link, 1], step]
-            if back <= done[step]:
-                own, earlier = now[links[link, 0]], recent[(step - back) % len(recent), links[link, 2]]
-                for column in range(len(own)):
-                    own[column] += slope * earlier[column]
-        for state in range(len(now)):
-            own, scale, scaled = now[state], scales[step, state], out[step, state]
-            for column in range(len(own)):
-                value = scale * own[column]
-                scaled[column] = value if abs(value) < _CHAOTIC else 0.0

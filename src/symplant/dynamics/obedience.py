@@ -6,11 +6,12 @@ from dataclasses import replace
 import numpy as np
 
 from symplant.base.arrays import Bools, Floats
+from symplant.dynamics.course import Course
 from symplant.dynamics.equations import Equations
 from symplant.dynamics.guidance import Guide
 from symplant.dynamics.knowledge import change_of
-from symplant.dynamics.multistep import Course, Simulator
 from symplant.dynamics.refinement import refine
+from symplant.dynamics.simulator import Simulator
 from symplant.dynamics.sketch import Sketch, free_constants
 from symplant.expr import Expr
 from symplant.priors.algebra import has_term

@@ -1,71 +1,91 @@
 """Refining all constants of all equations together on multi-step error."""
 
-from dataclasses import dataclass
+import math
+from contextlib import suppress
 from functools import partial
 
 import numpy as np
 
 from symplant.base.arrays import Floats
 from symplant.base.workers import interrupted, spread
-from symplant.dynamics.multistep import Course, Layout, Simulator
+from symplant.dynamics.course import Course, Layout
+from symplant.dynamics.simulator import Simulator
 from symplant.dynamics.sketch import Sketch
 from symplant.dynamics.track import Track
 
 _SETTLED = 2e-3  # the fall in the sum of log errors below which a step is the last
+_LONGEST_DESCENT = 8
+_WORTH_REWEIGHING = 0.1
 _RIDGE = 1e-10
 _CHUNK_CELLS = 2_000_000
 _CHECK_SLACK = 0.01  # what is best for all chunks may be a little worse for a few
 _MANY_CHUNKS = 8  # on so long a log the sampled windows have left little to gain, and one step finds it
 
 
-@dataclass
-class _Compressed:
-    """A least-squares problem of one row more than it has parameters, with the cost, gradient and Gauss-Newton
-    Hessian of the whole one. The optimiser then never factorises a matrix as long as the log."""
+class _Settled(Exception):
+    """Ends a descent before the optimiser asks for derivatives that it would not use."""
 
-    simulator: Simulator
-    scales: Floats
-    units: Floats  # the optimiser's variables are the parameters times these
 
-    def residuals(self, scaled: Floats) -> Floats:
-        misses = self.simulator.misses(scaled / self.units)
-        self._weighted = np.array([np.inf]) if misses is None else (misses * self.scales).ravel()
-        return np.append(np.linalg.norm(self._weighted), np.zeros(len(scaled)))
+class _Descent:
+    """SciPy's trust region on a problem of one row more than it has parameters, which has the cost, gradient and
+    Gauss-Newton Hessian of the whole one. The optimiser then never factorises a matrix as long as the log."""
 
-    def jacobian(self, scaled: Floats) -> Floats:
-        slopes = self.simulator.sensitivities(self.scales)
-        along = self._weighted @ slopes / self.units / max(float(np.linalg.norm(self._weighted)), 1e-300)
-        hessian = slopes.T @ slopes / np.outer(self.units, self.units)
-        strengths, directions = np.linalg.eigh(hessian - np.outer(along, along))
-        return np.vstack(
-            [along, np.sqrt(np.maximum(strengths, 0) + _RIDGE * abs(strengths[-1]))[:, None] * directions.T]
-        )
+    def __init__(self, simulator: Simulator, values: Floats, misses: Floats, evaluations: int):
+        self._simulator, self._scales = simulator, simulator.course.scales(simulator.course.mean_squares(misses))
+        self._settled, self._allowed = _SETTLED / misses.shape[1], evaluations
+        self.values, self.evaluations = values, 0
+        self._tried, self._weighted = values, (misses * self._scales).ravel()
+        self.first_cost = self.cost = self._cost = float(self._weighted @ self._weighted)
+        self._normal = self._normal_equations()
+        # The optimiser's variables are the parameters times these.
+        self._units = np.maximum(np.sqrt(np.diag(self._normal[0])), 1e-30)
+
+    def run(self) -> None:
+        from scipy.optimize import least_squares
+
+        start, most = self.values * self._units, self._allowed + 1
+        with suppress(_Settled):
+            least_squares(self._residuals, start, self._jacobian, ftol=None, xtol=1e-14, gtol=None, max_nfev=most)
+
+    def _residuals(self, scaled: Floats) -> Floats:
+        if self.evaluations:  # the first call is for the start
+            self._tried = scaled / self._units
+            misses = self._simulator.misses(self._tried)
+            self._weighted = np.array([np.inf]) if misses is None else (misses * self._scales).ravel()
+            self._cost = float(self._weighted @ self._weighted)
+        self.evaluations += 1
+        residuals = np.zeros(len(scaled) + 1)
+        residuals[0] = math.sqrt(self._cost)
+        return residuals
+
+    def _jacobian(self, _: Floats) -> Floats:
+        """It is asked for at the start, and after each step that the optimiser accepts."""
+        if self.evaluations > 1:
+            is_settled = self._cost > (1 - self._settled) * self.cost
+            self.values, self.cost = self._tried, self._cost
+            if is_settled or self.evaluations > self._allowed or interrupted():
+                raise _Settled
+            self._normal = self._normal_equations()
+        hessian, gradient = self._normal
+        along = gradient / self._units / max(math.sqrt(self.cost), 1e-300)
+        strengths, directions = np.linalg.eigh(hessian / np.outer(self._units, self._units) - np.outer(along, along))
+        lengths = np.sqrt(np.maximum(strengths, 0) + _RIDGE * abs(strengths[-1]))
+        return np.vstack([along, lengths[:, None] * directions.T])
+
+    def _normal_equations(self) -> tuple[Floats, Floats]:
+        slopes = self._simulator.sensitivities(self._scales)
+        return slopes.T @ slopes, self._weighted @ slopes
 
 
 def refine(simulator: Simulator, values: Floats, evaluations: int) -> Floats | None:
-    """Better values, or None if these diverge. Each pass weighs the errors by their size when it starts."""
-    from scipy.optimize import least_squares
-
-    course = simulator.course
+    """Better values, or None if these diverge. Each descent weighs the errors by their size when it starts."""
     while (misses := simulator.misses(values)) is not None:
         if len(values) == 0 or evaluations <= 0 or interrupted():
             return values
-        problem = _Compressed(simulator, course.scales(course.mean_squares(misses)), np.ones(len(values)))
-        start_cost = problem.residuals(values)[0] ** 2
-        first = problem.jacobian(values)
-        problem.units = np.maximum(np.linalg.norm(first, axis=0), 1e-30)
-        cached = [first / problem.units]
-        result = least_squares(
-            problem.residuals,
-            values * problem.units,
-            lambda scaled: cached.pop() if cached else problem.jacobian(scaled),  # noqa: B023
-            ftol=_SETTLED / misses.shape[1],
-            xtol=1e-14,
-            gtol=None,
-            max_nfev=min(evaluations, 8) + 1,
-        )
-        values, evaluations = result.x / problem.units, evaluations - result.nfev
-        if 2 * result.cost > start_cost - 0.1:
+        descent = _Descent(simulator, values, misses, min(evaluations, _LONGEST_DESCENT))
+        descent.run()
+        values, evaluations = descent.values, evaluations - descent.evaluations
+        if descent.cost > descent.first_cost - _WORTH_REWEIGHING:
             return values
     return None
 

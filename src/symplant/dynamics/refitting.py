@@ -9,15 +9,16 @@ from symplant.base.errors import SymplantError
 from symplant.base.workers import interruptible
 from symplant.dynamics import simulation
 from symplant.dynamics.certification import certified
+from symplant.dynamics.course import Course
 from symplant.dynamics.guidance import Guide
 from symplant.dynamics.knowledge import statements_of
 from symplant.dynamics.linear import linear_model
 from symplant.dynamics.model import Model
-from symplant.dynamics.multistep import Course, Simulator
 from symplant.dynamics.obedience import kinds_of, refitted_values
 from symplant.dynamics.preparation import prepare
 from symplant.dynamics.refinement import refine
 from symplant.dynamics.settings import Settings
+from symplant.dynamics.simulator import Simulator
 from symplant.dynamics.sketch import Sketch
 from symplant.dynamics.splitting import lay_out, usual_horizon
 from symplant.dynamics.stability import predictable_steps

@@ -7,8 +7,8 @@ from statistics import median
 import numpy as np
 
 from symplant.base.arrays import Bools, Ints
+from symplant.dynamics.course import Layout
 from symplant.dynamics.exploration import rarities
-from symplant.dynamics.multistep import Layout
 from symplant.dynamics.regressors import Recording
 from symplant.dynamics.track import Track, tile
 

@@ -2,8 +2,8 @@
 
 import numpy as np
 
+from symplant.dynamics.course import Course
 from symplant.dynamics.equations import Equations
-from symplant.dynamics.multistep import Course
 from symplant.dynamics.prediction import Prediction, predict, stepper_of
 from symplant.dynamics.track import Track, tile
 
@@ -17,7 +17,7 @@ _STRESS, _STRESS_ROWS = 1.25, 30_000
 def predictable_steps(equations: Equations, course: Course) -> float:
     """After how many steps a nudge to the start has grown thirtyfold, in the median window; infinity if never."""
     windows, count = course.windows, len(equations.states)
-    stepper = stepper_of(equations, equations.substeps(windows.table[:, -1].max()))
+    stepper = stepper_of(equations, equations.substeps(course.longest_step))
     deviations = np.maximum(course.measured.std(axis=0), 1e-300)
     plain, nudged = windows.table.copy(), windows.table.copy()
     nudged[:, :count] += _NUDGE * deviations
@@ -27,7 +27,7 @@ def predictable_steps(equations: Equations, course: Course) -> float:
         growth = np.abs(nudged - plain)[course.rows, :count] / deviations / _NUDGE
     is_lost = ~(growth.max(axis=1) < _AMPLIFIED) | (course.rows >= ends[window])
     steps = np.full(len(ends), np.inf)
-    np.minimum.at(steps, window[is_lost], (course.rows - course.starts)[is_lost] + 1)
+    np.minimum.at(steps, window[is_lost], course.done[is_lost] + 1)
     lengths = windows.stops - windows.starts
     return float(np.quantile(steps[2 * lengths > lengths.max()], 0.5, method="higher"))
 

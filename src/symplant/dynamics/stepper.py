@@ -13,6 +13,15 @@ from symplant.expr.program import Program
 _NO_LIMIT = 1e150
 
 
+def step_code(program: Program, taps: Sequence[Expr], equations: Equations) -> StepCode:
+    """For a program whose first variables are these taps of the signals."""
+    names = [*equations.states, *equations.inputs, STEP.name]
+    columns, shifts = [names.index(tap.name) for tap in taps], [tap.shift for tap in taps]
+    return StepCode(
+        program.nodes, program.first_operation, program.outputs, np.array(columns, np.int64), np.array(shifts, np.int64)
+    )
+
+
 class Stepper:
     """One step of the equations, on tables whose columns are the states, the inputs and the time to the next row.
 
@@ -25,13 +34,7 @@ class Stepper:
         used = [*map(variable, equations.states), *equations.variables(), *[STEP] * equations.continuous]
         self.taps = [leaf for leaf in dict.fromkeys(used) if leaf.name in names]
         self.program = Program.compile(outputs, [*self.taps, *parameters])
-        self.code = StepCode(
-            self.program.nodes,
-            self.program.first_operation,
-            self.program.outputs,
-            np.array([names.index(tap.name) for tap in self.taps], np.int64),
-            np.array([tap.shift for tap in self.taps], np.int64),
-        )
+        self.code = step_code(self.program, self.taps, equations)
         self._registers = self.program.nodes["value"].copy()
         self._no_limits = np.full(len(outputs), _NO_LIMIT)
 
@@ -46,7 +49,3 @@ class Stepper:
             self.code, registers, self._no_limits if limits is None else limits, table, starts, stops, ends
         )
         return ends
-
-    def points(self, table: Floats, rows: Ints) -> Floats:
-        """The taps (taps, rows) from which these rows follow."""
-        return table[rows - 1 + self.code.shifts[:, None], self.code.columns[:, None]]

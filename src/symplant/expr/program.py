@@ -53,7 +53,7 @@ class Program:
         results = np.zeros((len(self.outputs), self.inputs, points.shape[1]))
         for part, values in self._chunks(points):
             adjoints = np.empty_like(values)
-            for result, output, needed in zip(results, self.outputs, self._needs, strict=True):
+            for result, output, needed in zip(results, self.outputs, self.needs, strict=True):
                 adjoints[needed > 0] = 0.0
                 adjoints[output] = 1.0
                 run_backward(self.nodes, self.inputs, needed, values, adjoints)
@@ -89,7 +89,7 @@ class Program:
             yield part, values
 
     @cached_property
-    def _needs(self) -> Ints:
+    def needs(self) -> Ints:
         """(outputs, nodes): whether the output depends on the node."""
         masks = [0] * len(self.nodes)  # one bit for each output
         for bit, output in enumerate(self.outputs.tolist()):
