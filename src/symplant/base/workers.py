@@ -6,6 +6,7 @@ import warnings
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing, contextmanager
+from contextvars import ContextVar
 from functools import partial
 from itertools import takewhile
 from typing import TypeVar
@@ -18,6 +19,7 @@ Result = TypeVar("Result")
 
 _CONNECTION_SECONDS = 10
 _interrupt = threading.Event()
+_own_pool = ContextVar[ThreadPoolExecutor | None]("the pool that this thread works in", default=None)
 
 
 def interrupted() -> bool:
@@ -59,14 +61,29 @@ def worker_count(jobs: int | None) -> int:
 def spread(
     function: Callable[[Job], Result], items: Sequence[Job], jobs: int | None, label: str | None = None
 ) -> list[Result]:
-    """`[function(item) for item in items]`, on threads of this process."""
+    """`[function(item) for item in items]`, on threads of this process.
+
+    A call from within such a function starts no more threads and shows no progress. It shares its items with those
+    threads that have run out of work.
+    """
+    if (shared := _own_pool.get()) is not None:
+        return _shared(shared, function, items)
     if len(items) <= 1 or worker_count(jobs) == 1:
-        return _gathered(map(function, items), len(items), label)
-    pool = ThreadPoolExecutor(worker_count(jobs))
+        with progress.bar(label, len(items)) as advance, progress.hidden():
+            return _gathered(map(function, items), advance)
+    pool = ThreadPoolExecutor(worker_count(jobs), initializer=lambda: _own_pool.set(pool))
     try:
-        return _gathered(pool.map(function, items), len(items), label)
+        with progress.bar(label, len(items)) as advance:
+            return _gathered(pool.map(function, items), advance)
     finally:
         pool.shutdown(wait=False, cancel_futures=True)
+
+
+def _shared(pool: ThreadPoolExecutor, function: Callable[[Job], Result], items: Sequence[Job]) -> list[Result]:
+    """The caller waits only for items that another thread has begun, so threads never all wait for each other."""
+    offers = [pool.submit(function, item) for item in items[1:]]
+    own = {place: function(item) for place, item in enumerate(items) if place == 0 or offers[place - 1].cancel()}
+    return [own[place] if place in own else offers[place - 1].result() for place in range(len(items))]
 
 
 def distribute(
@@ -84,8 +101,9 @@ def distribute(
     calls = (joblib.delayed(partial(function, item))() for item in items)
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", ".*tasks .*(cancelled|not used)")
-        with closing(joblib.Parallel(n_jobs=-1, batch_size=1, return_as="generator")(calls)) as outcomes:
-            results = _gathered(takewhile(lambda _: not interrupted(), outcomes), len(items), label)
+        outcomes = joblib.Parallel(n_jobs=-1, batch_size=1, return_as="generator")(calls)
+        with closing(outcomes), progress.bar(label, len(items)) as advance:
+            results = _gathered(takewhile(lambda _: not interrupted(), outcomes), advance)
     # Other machines do not see Ctrl-C. Here, the jobs that are left return at once with what they have.
     return results + spread(function, items[len(results) :], jobs)
 
@@ -115,10 +133,9 @@ def on_cluster(address: str | None) -> Iterator[None]:
             yield
 
 
-def _gathered(outcomes: Iterator[Result], count: int, label: str | None) -> list[Result]:
+def _gathered(outcomes: Iterator[Result], advance: Callable[[], object]) -> list[Result]:
     results = []
-    with progress.bar(label, count) as advance:
-        for outcome in outcomes:
-            results.append(outcome)
-            advance()
+    for outcome in outcomes:
+        results.append(outcome)
+        advance()
     return results

@@ -109,7 +109,7 @@ def uncertainty_of(identification: Identification, estimate: Evaluation | None) 
     stride = best.sketch.frame.stride
     course, missed = identification.judge.course(stride), best.misses
     if identification.is_regulated:  # its verdicts know only the first step
-        course = identification.judge_on(identification.recording, [identification.horizon]).course(stride)
+        course = identification.judge_on(identification.recording, None, [identification.horizon]).course(stride)
         simulated = Simulator(course, best.sketch.equations, []).misses(np.zeros(0))
         course, missed = (identification.judge.course(stride), missed) if simulated is None else (course, simulated)
     ahead = (course.done + 1) * stride

@@ -61,6 +61,13 @@ class Groundwork:
                 kept += weighted_terms(state, body)
         return cls(tuple(fixed), tuple(kept), tuple(guessed))
 
+    def at(self, state: int) -> "Groundwork":
+        """For an equation that has another place."""
+        fixed, kept, guessed = (
+            tuple(term._replace(state=state) for term in terms) for terms in (self.fixed, self.kept, self.guessed)
+        )
+        return Groundwork(fixed, kept, guessed, self.is_complete)
+
     def tuned(self, recording: Recording, knowledge: Knowledge) -> "Groundwork":
         """With first values from one-step error, so that the search is left with what these terms cannot explain."""
         loose = self.kept + self.guessed

@@ -4,43 +4,57 @@ The sensitivities give the effect of hundreds of spare terms at once, without si
 changes on that linearised problem, and keeps them only if the refined equations really score better.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
 
 import numpy as np
 
 from symplant.dynamics.judging import Judge, Verdict, ranked
 from symplant.dynamics.linearised import Linearised, Move
 from symplant.dynamics.regressors import order_of
+from symplant.dynamics.sketch import Sketch, Term, is_kinematic
 from symplant.dynamics.spares import Spares
 
+_DRAWN = 200  # spare terms at a time, over all states
 _EVALUATIONS = 10
 _FAILED_ROUNDS = 2
 _DISCOUNT = 0.25
 
 
-def grow(
-    judge: Judge, verdict: Verdict, spares: Spares, rounds: int, seed: Sequence[int], is_late: Callable[[], bool]
-) -> Verdict:
-    random, failures, refused = np.random.default_rng(seed), 0, set[tuple[int, object]]()
-    for _ in range(rounds):
-        if is_late() or failures >= _FAILED_ROUNDS:
-            break
-        offered = [term for term in judge.admissible(spares.draw(verdict.sketch, random)) if term[::2] not in refused]
-        order = judge.orders[verdict.sketch.frame.stride]
-        offered = [term for term in offered if order_of(term.body.variables()) <= order]
-        linearised = Linearised(judge, verdict.sketch, offered)
-        path = linearised.improvements(spares.max_terms, refused)
-        outcome = _verdict_at(linearised, path)
-        if not _is_better(outcome, verdict) and len(path) > 1:
-            outcome = _verdict_at(linearised, path[:1])
-        if not _is_better(outcome, verdict):
-            refused |= {move.term[::2] for move in path[:1]}
-            outcome = _overshot(linearised, spares.max_terms)
-        failures += 1
-        if outcome is not None and _is_better(outcome, verdict):
-            failures *= outcome.score > verdict.score - 1
-            verdict = outcome
-    return verdict
+@dataclass(frozen=True)
+class Growth:
+    judge: Judge
+    spares: Mapping[int, Spares]  # for the states whose equations may take new terms
+    max_terms: int
+    is_late: Callable[[], bool]
+
+    def run(self, verdict: Verdict, rounds: int, seed: Sequence[int]) -> Verdict:
+        random, failures, refused = np.random.default_rng(seed), 0, set[tuple[int, object]]()
+        for _ in range(rounds):
+            if self.is_late() or failures >= _FAILED_ROUNDS:
+                break
+            offered = [term for term in self._offers(verdict.sketch, random) if term[::2] not in refused]
+            linearised = Linearised(self.judge, verdict.sketch, offered)
+            path = linearised.improvements(self.max_terms, refused)
+            outcome = _verdict_at(linearised, path)
+            if not _is_better(outcome, verdict) and len(path) > 1:
+                outcome = _verdict_at(linearised, path[:1])
+            if not _is_better(outcome, verdict):
+                refused |= {move.term[::2] for move in path[:1]}
+                outcome = _overshot(linearised, self.max_terms)
+            failures += 1
+            if outcome is not None and _is_better(outcome, verdict):
+                failures *= outcome.score > verdict.score - 1
+                verdict = outcome
+        return verdict
+
+    def _offers(self, sketch: Sketch, random: np.random.Generator) -> list[Term]:
+        order, offers = self.judge.orders[sketch.frame.stride], []
+        for state, spares in self.spares.items():
+            if not is_kinematic(own := sketch.of_state(state)):
+                bodies = spares.draw([term.body for term in own], _DRAWN // len(self.spares), random)
+                offers += [Term(state, 0.0, body) for body in bodies if order_of(body.variables()) <= order]
+        return self.judge.admissible(offers)
 
 
 def _is_better(outcome: Verdict | None, verdict: Verdict) -> bool:

@@ -50,6 +50,7 @@ class Remainder(Regressors):
 @dataclass(frozen=True, eq=False)
 class Guide:
     knowledge: Knowledge
+    states: tuple[str, ...]
     groundwork: tuple[Groundwork, ...]  # by state
     units: Floats  # by state, the usual size of its increment or rate
 
@@ -74,11 +75,15 @@ class Guide:
         known = [Groundwork.of(state, frame, knowledge, start) for state in range(len(frame.states))]
         rows = recording.rows(1)
         units = np.sqrt(np.mean(recording.changes(rows[:: 1 + len(rows) // _UNIT_ROWS]) ** 2, axis=0))
-        return cls(knowledge, tuple(own.tuned(recording, knowledge) for own in known), np.where(units > 0, units, 1.0))
+        tuned = tuple(own.tuned(recording, knowledge) for own in known)
+        return cls(knowledge, frame.states, tuned, np.where(units > 0, units, 1.0))
 
-    @property
-    def states(self) -> tuple[str, ...]:
-        return self.knowledge.scope.states
+    def narrowed(self, states: Sequence[int]) -> "Guide":
+        """For the equations of these states alone."""
+        names = tuple(self.states[state] for state in states)
+        knowledge = replace(self.knowledge, priors=tuple(own for own in self.knowledge.priors if own.output in names))
+        known = tuple(self.groundwork[state].at(place) for place, state in enumerate(states))
+        return Guide(knowledge, names, known, self.units[list(states)])
 
     @property
     def hard_statements(self) -> list[str]:

@@ -1,7 +1,7 @@
 """Equations while they are being fitted: for each state, a list of weighted terms."""
 
 import functools
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
@@ -128,6 +128,12 @@ class Sketch:
 
     def with_terms(self, terms: Iterable[Term]) -> "Sketch":
         return replace(self, terms=tuple(terms))
+
+    def renumbered(self, frame: Equations, places: Mapping[int, int]) -> "Sketch":
+        """In another frame, where the states have these places. Equations that have none are left out."""
+        terms = (term._replace(state=places[term.state]) for term in self.terms if term.state in places)
+        limits = (limit._replace(state=places[limit.state]) for limit in self.limits if limit.state in places)
+        return Sketch(frame, tuple(terms), tuple(limits))
 
     def tidied(self) -> "Sketch":
         """The same equations with each term simplified and like terms merged. Differences in time stay whole."""

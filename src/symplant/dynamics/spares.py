@@ -9,12 +9,10 @@ import numpy as np
 from symplant.base.arrays import Floats
 from symplant.dynamics.exploration import Finding
 from symplant.dynamics.regressors import Recording, Regressors, order_of
-from symplant.dynamics.sketch import ONE, Sketch, Term, is_difference, is_kinematic, split_weight
+from symplant.dynamics.sketch import ONE, is_difference, split_weight
 from symplant.expr import Expr, call, number, simplify
 from symplant.search import Grammar
 
-_DRAWN = 200  # at a time, over all states
-_LEAST_DRAWN = 30  # for each state
 _SHARPNESS = (1.5, 6.0, 25.0)  # of tanh, over the deviation of its argument
 _MAX_PAIRED, _MAX_TRIPLED = 32, 8  # factors whose every product is on offer
 _SPANS = (3, 10)
@@ -23,46 +21,40 @@ _ENOUGH_SUMS = 30
 
 
 class Spares:
-    def __init__(self, findings: Sequence[Finding], grammar: Grammar):
+    """For the equation of one state."""
+
+    def __init__(self, findings: Sequence[Finding], state: int, grammar: Grammar):
         """All findings are on one clock."""
-        self.max_terms, self._grammar = grammar.terms, grammar
+        self._grammar = grammar
         self._recording = recording = findings[0].plan.recording
         self._is_allowed = functools.cache(self._check)
-        self._factors: list[list[Expr]] = []
-        self._screens: list[list[_Screen]] = []
-        for state, name in enumerate(recording.states):
-            rungs = dict.fromkeys(found.plan.taps[state] for found in findings)
-            ladder = [Regressors(recording, name, taps) for taps in rungs]
-            factors = list(dict.fromkeys(factor for rung in ladder for factor in self._plain(rung)))
-            found = [term.body for found in findings for term in found.best + found.thrifty if term.state == state]
-            bodies = [ONE, *factors, *found, *self._bent(ladder[min(1, len(ladder) - 1)]), *self._products(factors)]
-            bodies = list(filter(self._is_allowed, dict.fromkeys(bodies)))
-            order = max(order_of(rung.taps) for rung in ladder)
-            self._factors.append(factors)
-            self._screens.append([_Screen(recording, state, bodies, order, span) for span in _SPANS])
+        rungs = dict.fromkeys(found.plan.taps[state] for found in findings)
+        ladder = [Regressors(recording, recording.states[state], taps) for taps in rungs]
+        self._factors = factors = list(dict.fromkeys(factor for rung in ladder for factor in self._plain(rung)))
+        found = [term.body for found in findings for term in found.best + found.thrifty if term.state == state]
+        # Only so many factors are paired, and those that the runs have used come first.
+        used = {node for body in found for node in body.nodes()}
+        likely = factors if len(factors) <= _MAX_PAIRED else sorted(factors, key=lambda factor: factor not in used)
+        bodies = [ONE, *factors, *found, *self._bent(ladder[min(1, len(ladder) - 1)]), *self._products(likely)]
+        bodies = list(filter(self._is_allowed, dict.fromkeys(bodies)))
+        order = max(order_of(rung.taps) for rung in ladder)
+        self._screens = [_Screen(recording, state, bodies, order, span) for span in _SPANS]
 
-    def draw(self, sketch: Sketch, random: np.random.Generator) -> list[Term]:
-        """The terms that best explain what the equations miss, and a sample of variations on their own terms."""
-        quota = max(_LEAST_DRAWN, _DRAWN // len(self._factors))
+    def draw(self, present: list[Expr], quota: int, random: np.random.Generator) -> list[Expr]:
+        """The terms that best explain what the present ones miss, and a sample of variations on those."""
 
         def sample(bodies: list[Expr], count: int) -> list[Expr]:
-            return [bodies[place] for place in random.permutation(len(bodies))[:count]]
+            return [bodies[place] for place in random.permutation(len(bodies))[:count].tolist()]
 
-        drawn = []
-        for state, (factors, screens) in enumerate(zip(self._factors, self._screens, strict=True)):
-            if is_kinematic(sketch.of_state(state)):
-                continue
-            present = [term.body for term in sketch.of_state(state)]
-            bodies = [ONE, *sample(factors, quota // 3), *sample(screens[0].bodies, quota // 6)]
-            for screen in screens:
-                bodies += screen.most_telling(sample(present, len(present) - int(random.integers(3))), quota // 4)
-            bodies += sample([simpler for body in present for simpler in _simpler(body)], quota // 3)
-            if "mul" in self._grammar.functions:
-                pairs = [(factor, body) for body in present for factor in factors if body != ONE]
-                bodies += [_product(*pairs[place]) for place in random.permutation(len(pairs))[: quota // 6]]
-            fresh = [body for body in dict.fromkeys(bodies) if body not in present and self._is_allowed(body)]
-            drawn += [Term(state, 0.0, body) for body in fresh]
-        return drawn
+        bodies = [ONE, *sample(self._factors, quota // 3), *sample(self._screens[0].bodies, quota // 6)]
+        for screen in self._screens:
+            bodies += screen.most_telling(sample(present, len(present) - int(random.integers(3))), quota // 4)
+        bodies += sample([simpler for body in present for simpler in _simpler(body)], quota // 3)
+        if "mul" in self._grammar.functions:
+            pairs = [(factor, body) for body in present if body != ONE for factor in self._factors]
+            bodies += [_product(*pairs[place]) for place in random.permutation(len(pairs))[: quota // 6]]
+        known = set(present)
+        return [body for body in dict.fromkeys(bodies) if body not in known and self._is_allowed(body)]
 
     def _plain(self, regressors: Regressors) -> list[Expr]:
         waves = [name for name in ("cos", "sin") if name in self._grammar.functions]

@@ -34,6 +34,10 @@ class Starts:
     def judged(self, sketches: Sequence[Sketch], label: str | None = None) -> list[Verdict]:
         return ranked(spread(partial(self._verdict, _EVALUATIONS, None), sketches, self.jobs, label))
 
+    def smaller_half(self, sketches: Sequence[Sketch]) -> list[Verdict]:
+        self.judged(sorted(sketches, key=lambda sketch: len(sketch.terms))[: len(sketches) // 2 + 2], "comparing")
+        return self.judge.calibrate()
+
     def _verdict(self, evaluations: int, only_state: int | None, sketch: Sketch) -> Verdict | None:
         return self.judge.judge(sketch, 0 if self.is_late() else evaluations, only_state)
 
@@ -49,8 +53,7 @@ class Starts:
     def _assembled(self, sketches: Sequence[Sketch]) -> list[Verdict]:
         """With several states, one poor equation spoils the others' errors. So each equation is tried in turn
         among the best of the rest, which gives one start of plain terms alone and one of any."""
-        self.judged(sorted(sketches, key=lambda sketch: len(sketch.terms))[: len(sketches) // 2 + 2], "comparing")
-        verdicts = self.judge.calibrate()
+        verdicts = self.smaller_half(sketches)
         stride = verdicts[0].sketch.frame.stride
         mixed = _best_of_each(_on_clock(verdicts, stride))
         base = plain_base = ranked([verdicts[0], *self.judged([mixed] if mixed else [])])[0].sketch

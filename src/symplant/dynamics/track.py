@@ -25,6 +25,7 @@ class Track:
     values: Floats
     follows: Bools
     state_count: int
+    sampled_inputs: int = 0  # the first so many inputs are states of another part of the machine
 
     @classmethod
     def of(cls, log: Log, periods: dict[str, float]) -> "Track":
@@ -88,13 +89,14 @@ class Track:
         if stride > 1:
             stops = np.maximum(np.minimum(rows + stride, lasts), rows + 1)
             sums = self._input_sums
-            table[:, self.state_count : -1] = (sums[stops] - sums[rows]) / (stops - rows)[:, None]
+            table[:, self.state_count + self.sampled_inputs : -1] = (sums[stops] - sums[rows]) / (stops - rows)[:, None]
             table[:, -1] *= stride
         return table
 
     @cached_property
     def _input_sums(self) -> Floats:
-        return np.vstack([np.zeros(self.inputs.shape[1]), np.nancumsum(self.inputs, axis=0)])
+        held = self.inputs[:, self.sampled_inputs :]
+        return np.vstack([np.zeros(held.shape[1]), np.nancumsum(held, axis=0)])
 
 
 @dataclass(frozen=True)
