@@ -38,6 +38,7 @@ _FRAGILITY = 25.0  # nats that are worth giving up for a model that does not blo
 _SHORT_WINDOWS = 4  # times shorter than the horizon; they tell more of what noise drives
 _SHORT_HISTORY = 6
 _SLOW = 1.5
+_MARKUP = 0.7
 _SEARCH_SHARE = 0.55  # of a limit in seconds
 
 
@@ -56,7 +57,7 @@ class Identification:
         self.is_unstable, self.is_regulated = False, is_disturbed_loop(plans)
         self._spares: dict[tuple[int, int], Spares] = {}  # by stride and state
         # Whoever allows more terms than usual wants accuracy before brevity.
-        markup = min(1.0, DEFAULT_TERMS / settings.grammar.terms) ** 3
+        markup = _MARKUP * min(1.0, DEFAULT_TERMS / settings.grammar.terms) ** 3
         self._prices = Prices(recording.slowness(self.horizon, with_angles=True), frozenset(recording.periods), markup)
         self.slowness = recording.slowness(self.horizon)
         slow = [name for name, slowness in self.slowness.items() if slowness > _SLOW]
