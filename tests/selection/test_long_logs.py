@@ -4,7 +4,7 @@ from scipy.signal import lfilter
 
 import symplant
 from symplant.dynamics import refinement
-from symplant.dynamics.excerpts import excerpt
+from symplant.dynamics.excerpts import excerpt, excerpt_rows
 from symplant.dynamics.preparation import prepare
 from symplant.dynamics.sketch import Sketch
 from symplant.dynamics.splitting import covering_layout
@@ -18,7 +18,8 @@ def lag(u, noise):
 def test_an_excerpt_keeps_a_rare_passage_and_bridges_no_gap():
     u = np.random.default_rng(0).uniform(-1, 1, 500_000)
     u[300_100:300_200] *= 3
-    short = excerpt(prepare(lag(u, 0.0), False), 0).recording
+    prepared = prepare(lag(u, 0.0), False)
+    short = excerpt(prepared, excerpt_rows(prepared.recording, 0)).recording
     rows = short.rows(1)
     x, inputs = short.track.states[:, 0], short.track.inputs[:, 0]
     assert len(short.track) < 70_000

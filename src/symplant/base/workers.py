@@ -71,7 +71,7 @@ def spread(
     if len(items) <= 1 or worker_count(jobs) == 1:
         with progress.bar(label, len(items)) as advance, progress.hidden():
             return _gathered(map(function, items), advance)
-    pool = ThreadPoolExecutor(worker_count(jobs), initializer=lambda: _own_pool.set(pool))
+    pool: ThreadPoolExecutor = ThreadPoolExecutor(worker_count(jobs), initializer=lambda: _own_pool.set(pool))
     try:
         with progress.bar(label, len(items)) as advance:
             return _gathered(pool.map(function, items), advance)

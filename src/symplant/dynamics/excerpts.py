@@ -18,16 +18,22 @@ _ORDINARY_SHARE = 0.25  # of the pieces: those that are preferred, whatever they
 _CHUNK_ROWS = 65_536
 
 
-def excerpt(prepared: Prepared, seed: int) -> Prepared:
-    """What the terms are chosen on. It is all of a log that is not long."""
-    recording, track = prepared.recording, prepared.recording.track
+def excerpt_rows(recording: Recording, seed: int) -> Ints:
+    """The rows that the terms are chosen on. They are all of a log that is not long."""
+    track = recording.track
     if len(track) <= _LONG:
-        return prepared
+        return np.arange(len(track))
     pieces = len(track) // _PIECE
     usable = np.count_nonzero(recording.complete.follows[: pieces * _PIECE].reshape(pieces, -1), axis=1)
     preference = np.argsort(np.argsort(np.random.default_rng(seed).random(pieces) + (usable < 0.2 * usable.max())))
     # The rows after the last whole piece may be the only ones of their kind.
-    rows = np.append(telling_rows(recording, _PIECE, _PIECES, preference), np.arange(pieces * _PIECE, len(track)))
+    return np.append(telling_rows(recording, _PIECE, _PIECES, preference), np.arange(pieces * _PIECE, len(track)))
+
+
+def excerpt(prepared: Prepared, rows: Ints) -> Prepared:
+    recording, track = prepared.recording, prepared.recording.track
+    if len(rows) == len(track):
+        return prepared
     follows = track.follows[rows] & (np.diff(rows, prepend=-2) == 1)
     short = replace(recording, track=Track(track.values[rows], follows, track.state_count))
     return replace(prepared, log=prepared.log.of_rows(rows, clock.bounds_of(follows[1:])), recording=short)

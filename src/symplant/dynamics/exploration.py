@@ -8,11 +8,13 @@ from typing import NamedTuple
 
 import numpy as np
 
-from symplant.base.arrays import Floats, Ints
+from symplant.base.arrays import Floats
 from symplant.base.workers import distribute, spread, worker_count
-from symplant.dynamics.regressors import Recording, Regressors, order_of
+from symplant.dynamics.rarity import favouring_rare, rarities
+from symplant.dynamics.regressors import Regressors, order_of
 from symplant.dynamics.settings import Settings
 from symplant.dynamics.sketch import Limit, Term, terms_of
+from symplant.dynamics.stops import end_stops
 from symplant.dynamics.structure import Plan
 from symplant.priors.steering import SteeredTrial
 from symplant.search import Budget, Front, Grammar
@@ -24,8 +26,6 @@ _LEAST_WORK = 0.02
 _LEAST_RUNS = 6  # for each state, over all plans
 _LEAST_SUMS = 40
 _THRIFT = 8  # times the price of size, for the smaller model that each run offers
-_LEAST_STAY = 8
-_PROBES = 200_000  # rows among which rare ones are sought
 _PLAIN_FUNCTIONS, _PLAIN_DEPTH, _PLAIN_WORK = ("mul", "square", "cube"), 3, 0.3
 
 
@@ -59,7 +59,7 @@ def explore(plans: Sequence[Plan], settings: Settings, seconds: float | None, sl
     runs = [(plan, run) for plan in range(len(plans)) for run in range(per_plan)]
     jobs = [(plan, run, state) for plan, run in runs for state in range(len(states))]
     share = seconds and seconds * min(worker_count(settings.jobs), len(jobs)) / len(jobs)
-    limits = end_stops(plans[0].recording)
+    limits, rarity = end_stops(plans[0].recording), rarities(plans[0].recording)
 
     def posed(job: tuple[int, int, int]) -> tuple[Regressors, Trial | SteeredTrial | None]:
         plan, run, state = job
@@ -67,7 +67,7 @@ def explore(plans: Sequence[Plan], settings: Settings, seconds: float | None, sl
         hidden = frozenset(() if kind.sees_slow_levels else slow)
         regressors = Regressors(plans[plan].recording, states[state], plans[plan].taps[state], hidden)
         own_limits = [limit for limit in limits if limit.state == state]
-        return regressors, _trial(regressors, kind, own_limits, settings, share, (settings.seed, *job))
+        return regressors, _trial(regressors, kind, own_limits, rarity, settings, share, (settings.seed, *job))
 
     pairs = spread(posed, jobs, settings.jobs)
     fronts = iter(distribute(methodcaller("run"), [trial for _, trial in pairs if trial], settings.jobs, "searching"))
@@ -83,6 +83,7 @@ def _trial(
     regressors: Regressors,
     kind: Kind,
     limits: list[Limit],
+    rarity: Floats,
     settings: Settings,
     seconds: float | None,
     seed: tuple[int, ...],
@@ -102,7 +103,7 @@ def _trial(
         return None
     starts = starts[:: max(1, span * recording.stride // 2)]
     if settings.select != "all":
-        starts = informative(recording, starts, _SEARCH_POINTS // span, np.random.default_rng(seed))
+        starts = starts[favouring_rare(rarity[starts], _SEARCH_POINTS // span, np.random.default_rng(seed))]
     grammar = settings.grammar
     if kind.is_plain:
         plain = (*_PLAIN_FUNCTIONS, *("sin", "cos") * bool(regressors.angles))
@@ -120,38 +121,3 @@ def _offers(regressors: Regressors, trial: Trial | SteeredTrial, front: Front) -
     thrift = max(_THRIFT, trial.problem.samples / 50)
     thrifty = min(front, key=lambda formula: formula.score + (thrift - 1) * formula.charge)
     return terms_of(front.best, regressors), terms_of(thrifty, regressors)
-
-
-def end_stops(recording: Recording) -> tuple[Limit, ...]:
-    """The extremes that a state runs into and then stays at exactly, while its inputs go on changing."""
-    rows, track = recording.rows(2), recording.track
-    if recording.continuous or len(rows) == 0:
-        return ()
-    stops = []
-    for state, name in enumerate(recording.states):
-        before, now, after = (track.states[rows + shift * recording.stride, state] for shift in (-1, 0, 1))
-        for op, level in (("max", now.min()), ("min", now.max())):
-            stays = (now == level) & (after == level)
-            if name not in recording.periods and _LEAST_STAY <= np.count_nonzero(stays) < len(rows) / 2:
-                is_pushed = np.ptp(track.inputs[rows[stays]], axis=0).any()
-                stops += [Limit(state, op, float(level))] * bool(is_pushed and np.any(stays & (before != level)))
-    return tuple(stops)
-
-
-def informative(recording: Recording, rows: Ints, count: int, random: np.random.Generator) -> Ints:
-    """`count` of the rows, in order: half drawn evenly, and half by how unlike the others they are."""
-    if len(rows) <= count:
-        return rows
-    if len(rows) > _PROBES:
-        rows = rows[np.sort(random.choice(len(rows), _PROBES, replace=False))]
-    rarity = rarities(recording, rows)
-    chances = 1 + rarity / rarity.mean()
-    return np.sort(rows[np.argpartition(random.exponential(size=len(rows)) / chances, count)[:count]])
-
-
-def rarities(recording: Recording, rows: Ints) -> Floats:
-    """For each row, one over the share of rows that are in its bin of the signal in which it is rarest."""
-    signals = np.column_stack([recording.track.values[rows, :-1], recording.changes(rows)])
-    low, high = signals.min(axis=0), signals.max(axis=0)
-    bins = ((signals - low) / np.maximum(high - low, 1e-300) * 7.999).astype(np.int64)
-    return np.max([len(rows) / (np.bincount(column)[column] + 10.0) for column in bins.T], axis=0)

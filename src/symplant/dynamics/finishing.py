@@ -10,6 +10,7 @@ from symplant.dynamics.evaluation import Evaluation
 from symplant.dynamics.identification import Identification
 from symplant.dynamics.judging import Verdict, ranked
 from symplant.dynamics.model import Alternative
+from symplant.dynamics.polishing import polished
 from symplant.dynamics.refinement import refine, refine_in_chunks
 from symplant.dynamics.regressors import Recording
 from symplant.dynamics.simulator import Simulator
@@ -30,7 +31,7 @@ def finished(identification: Identification, whole: Recording) -> Equations:
     is_exact = verdict.errors**2 <= course.negligible + course.rounding
     if is_exact.any():
         values = refine(judge.simulator(sketch), sketch.values, 20)
-        equations = (sketch if values is None else sketch.with_values(values)).equations
+        equations = _written(sketch if values is None else sketch.with_values(values), identification)
         for state in np.flatnonzero(is_exact).tolist():
             equations = _with_short_constants(equations, state, identification)
         return equations
@@ -41,7 +42,15 @@ def finished(identification: Identification, whole: Recording) -> Equations:
         if identification.settings.guide is not None:
             candidate = judge.refined(candidate, course, 0) or sketch
         sketch = candidate if identification.is_safe(candidate) else sketch
-    return sketch.equations
+    return _written(sketch, identification)
+
+
+def _written(sketch: Sketch, identification: Identification) -> Equations:
+    """What does not matter on the log may matter to a prior that reaches beyond it."""
+    settings = identification.settings
+    return (
+        sketch if settings.guide else polished(sketch, identification.recording, settings.grammar.functions)
+    ).equations
 
 
 def _with_long_windows(identification: Identification, sketch: Sketch) -> Sketch:
@@ -87,15 +96,11 @@ def front_of(identification: Identification, equations: Equations) -> tuple[Alte
             kept.append(verdict)
     while len(kept) > _FRONT_POINTS:
         gains = -np.diff([log_error(verdict) for verdict in kept])
-        del kept[
-            1
-            + int(
-                np.argmin([np.inf if verdict is best else gain for verdict, gain in zip(kept[1:], gains, strict=True)])
-            )
-        ]
+        gains[[verdict is best for verdict in kept[1:]]] = np.inf
+        del kept[1 + int(np.argmin(gains))]
     return tuple(
         Alternative(
-            equations if verdict is best else verdict.sketch.equations,
+            equations if verdict is best else _written(verdict.sketch, identification),
             dict(zip(equations.states, verdict.errors.tolist(), strict=True)),
         )
         for verdict in kept

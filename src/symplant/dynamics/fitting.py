@@ -15,7 +15,7 @@ from symplant.dynamics.briefing import guided, with_knowledge_read
 from symplant.dynamics.certification import certified, sound_equations, with_soft_points
 from symplant.dynamics.equations import Equations
 from symplant.dynamics.evaluation import Evaluation, evaluate_track
-from symplant.dynamics.excerpts import excerpt
+from symplant.dynamics.excerpts import excerpt, excerpt_rows
 from symplant.dynamics.finishing import finished, front_of, uncertainty_of
 from symplant.dynamics.identification import Identification
 from symplant.dynamics.linear import linear_model
@@ -25,6 +25,7 @@ from symplant.dynamics.regressors import Recording, order_of
 from symplant.dynamics.selective import HARMFUL, SelectiveFit
 from symplant.dynamics.settings import Settings
 from symplant.dynamics.sketch import Sketch
+from symplant.dynamics.slips import SLIPS, slips
 from symplant.dynamics.splitting import reserved_rows, usual_horizon
 from symplant.logs import Log
 
@@ -69,13 +70,19 @@ def _split(recording: Recording, seed: int) -> tuple[Recording, Bools]:
 
 
 def _fit_for_simulation(whole: Prepared, settings: Settings, earlier: Sketch | None, unread: Collection[str]) -> Model:
-    prepared = whole if settings.select == "all" else excerpt(whole, settings.seed)
-    working, reserved = _split(prepared.recording, settings.seed)
-    plans = [
-        replace(plan, taps=tuple(tuple(tap for tap in taps if tap.name not in unread) for taps in plan.taps))
-        for plan in plans_for(prepared.log, working, settings)
-    ]
-    identification = Identification(working, plans, settings, earlier)
+    rows = np.arange(len(whole.log)) if settings.select == "all" else excerpt_rows(whole.recording, settings.seed)
+    for may_start_again in (True, False):
+        prepared = excerpt(whole, rows)
+        working, reserved = _split(prepared.recording, settings.seed)
+        plans = [plan.without(unread) for plan in plans_for(prepared.log, working, settings)]
+        identification = Identification(working, plans, settings, earlier)
+        if not may_start_again or identification.is_late():
+            break
+        slipped = rows[slips(identification.best.sketch.equations, prepared.recording)]
+        if len(slipped) == 0:
+            break
+        whole = whole.broken_at(slipped, SLIPS)
+        settings = replace(settings, seconds=settings.seconds and identification.seconds_left)
     horizon = identification.horizon
     estimate = _estimate(prepared, working, reserved, identification.best.sketch.equations, horizon)
     identification.extend_to(prepared.recording)

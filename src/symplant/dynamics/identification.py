@@ -8,10 +8,8 @@ from functools import cache, partial
 from itertools import chain, takewhile
 from statistics import median
 
-import numpy as np
-
 from symplant.base.workers import interrupted, spread
-from symplant.dynamics.exploration import Finding, end_stops, explore
+from symplant.dynamics.exploration import Finding, explore
 from symplant.dynamics.growth import Growth, shrink
 from symplant.dynamics.guidance import Guide
 from symplant.dynamics.guided_judging import GuidedJudge
@@ -25,6 +23,7 @@ from symplant.dynamics.spares import Spares
 from symplant.dynamics.splitting import fitting_horizon, lay_out
 from symplant.dynamics.stability import bears_other_inputs, predictable_steps, stays_bounded
 from symplant.dynamics.starts import Starts, kinematic_terms
+from symplant.dynamics.stops import end_stops, with_pressed_stops
 from symplant.dynamics.structure import Plan, is_disturbed_loop
 from symplant.search.problem import DEFAULT_TERMS
 
@@ -38,7 +37,6 @@ _FRAGILITY = 25.0  # nats that are worth giving up for a model that does not blo
 _SHORT_WINDOWS = 4  # times shorter than the horizon; they tell more of what noise drives
 _SHORT_HISTORY = 6
 _SLOW = 1.5
-_MARKUP = 0.7
 _SEARCH_SHARE = 0.55  # of a limit in seconds
 
 
@@ -57,7 +55,7 @@ class Identification:
         self.is_unstable, self.is_regulated = False, is_disturbed_loop(plans)
         self._spares: dict[tuple[int, int], Spares] = {}  # by stride and state
         # Whoever allows more terms than usual wants accuracy before brevity.
-        markup = _MARKUP * min(1.0, DEFAULT_TERMS / settings.grammar.terms) ** 3
+        markup = min(1.0, DEFAULT_TERMS / settings.grammar.terms) ** 3
         self._prices = Prices(recording.slowness(self.horizon, with_angles=True), frozenset(recording.periods), markup)
         self.slowness = recording.slowness(self.horizon)
         slow = [name for name, slowness in self.slowness.items() if slowness > _SLOW]
@@ -85,7 +83,7 @@ class Identification:
         self.judge = self._new_judge(recording)
         sketches = [self.best.sketch.with_terms(()), *(verdict.sketch for verdict in kept)]
         if self.settings.guide is None:  # an end stop may have shown only in the reserved rows
-            sketches.append(replace(self.best.sketch, limits=end_stops(recording)))
+            sketches.append(with_pressed_stops(replace(self.best.sketch, limits=end_stops(recording)), recording))
         self._starts.judged(list(dict.fromkeys(sketches)))
         self.finalists = self.judge.calibrate()
         count = 2 if len(self._growing) == len(recording.states) else 1
@@ -99,13 +97,17 @@ class Identification:
         self.best = self._chosen()
 
     def fill_front(self) -> None:
-        shrink(self.judge, self.best, self._is_late)
+        shrink(self.judge, self.best, self.is_late)
 
     @property
     def _starts(self) -> Starts:
-        return Starts(self.judge, self.settings.jobs, self._is_late)
+        return Starts(self.judge, self.settings.jobs, self.is_late)
 
-    def _is_late(self) -> bool:
+    @property
+    def seconds_left(self) -> float:
+        return max(self._deadline - time.perf_counter(), 1e-3)
+
+    def is_late(self) -> bool:
         return interrupted() or time.perf_counter() > self._deadline
 
     def _new_judge(self, recording: Recording) -> Judge:
@@ -117,7 +119,8 @@ class Identification:
         short = max(1, self.horizon // _SHORT_WINDOWS // longest) * longest
         horizons = horizons or ([longest] if self.is_regulated else [self.horizon, short])
         lead = max((order - 1) * stride + 1 for stride, order in self._orders.items())
-        steps = int(np.clip(_COURSE_STEPS, *(cells // len(recording.states) for cells in _COURSE_CELLS)))
+        fewest, most = (cells // len(recording.states) for cells in _COURSE_CELLS)
+        steps = min(max(_COURSE_STEPS, fewest), most)
         rows = int(steps * sorted(self._orders)[(len(self._orders) - 1) // 2] * math.sqrt(max(self.settings.effort, 1)))
         layout = lay_out(recording, lead, horizons, rows, self.settings.seed)
         judge = Judge if guide is None else partial(GuidedJudge, guide)
@@ -126,7 +129,7 @@ class Identification:
     def _starts_in(self, part: Part, judge: Judge, findings: Sequence[Finding]) -> list[Verdict]:
         count = _FINALISTS if judge is self.judge else _FINALISTS // 2
         known = Sketch(self.recording.frame(), tuple(kinematic_terms(self.recording)))
-        return Starts(judge, self.settings.jobs, self._is_late).best(
+        return Starts(judge, self.settings.jobs, self.is_late).best(
             [part.narrowed(self._sketch(found, found.best)) for found in findings],
             [part.narrowed(self._sketch(found, found.thrifty)) for found in findings],
             part.narrowed(known).terms,
@@ -160,7 +163,8 @@ class Identification:
 
     def _sketch(self, finding: Finding, terms: Sequence[Term]) -> Sketch:
         sketch = Sketch(finding.plan.recording.frame(), tuple(terms), finding.limits)
-        return sketch if self.settings.guide is None else self.settings.guide.whole(sketch)
+        sketch = sketch if self.settings.guide is None else self.settings.guide.whole(sketch)
+        return with_pressed_stops(sketch, self.recording)
 
     def _shorten_horizon_if_unstable(self, recording: Recording) -> None:
         """Over a long window no true model of an unstable plant beats a false one that settles."""
@@ -182,7 +186,7 @@ class Identification:
 
     def _grown(self, judge: Judge, states: Sequence[int], starts: Sequence[Verdict], rounds: int) -> list[Verdict]:
         """`states` are those of the whole whose equations may take new terms."""
-        if self._is_late():
+        if self.is_late():
             return ranked(starts)
         settings, names = self.settings, self.recording.states
         wanted = {(start.sketch.frame.stride, state) for start in starts for state in states}
@@ -192,7 +196,7 @@ class Identification:
         def grown(place: int) -> Verdict:
             frame = starts[place].sketch.frame
             spares = {frame.states.index(names[state]): self._spares[frame.stride, state] for state in states}
-            growth = Growth(judge, spares, settings.grammar.terms, self._is_late)
+            growth = Growth(judge, spares, settings.grammar.terms, self.is_late)
             return growth.run(
                 starts[place], math.ceil(rounds * math.sqrt(settings.effort)), (settings.seed, rounds, place)
             )

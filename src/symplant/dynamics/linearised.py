@@ -103,10 +103,8 @@ class Linearised:
 
     def _fits(self, max_terms: int, move: tuple[int, Bools]) -> bool:
         place, choice = move
-        return not choice[place] or np.count_nonzero(self._counts[choice & self._in_state(place)]) <= max_terms
-
-    def _in_state(self, place: int) -> Bools:
-        return np.equal(self._states, self._states[place])
+        siblings = choice & (self._states == self._states[place])
+        return bool(not choice[place] or np.count_nonzero(self._counts[siblings]) <= max_terms)
 
     def _parameters(self, choices: Bools) -> tuple[Bools, Floats]:
         """Which parameters are free under each choice, and the changes forced on the others."""

@@ -29,6 +29,18 @@ class Prepared:
     log: Log  # on the clock that the model will have, with every angle declared
     recording: Recording
     set_aside: dict[str, Ints]
+    tell: Callable[[str], None]
+
+    def noting(self, reason: str, rows: Ints) -> "Prepared":
+        """With these rows on record as set aside, which the user is told."""
+        count = f"1 row ({reason.removesuffix('s')})" if len(rows) == 1 else f"{len(rows)} rows ({reason})"
+        self.tell(f"set aside {count}, {'the first ' * (len(rows) > 1)}at {self.log.where(rows[0])}")
+        return replace(self, set_aside=self.set_aside | {reason: rows})
+
+    def broken_at(self, rows: Ints, reason: str) -> "Prepared":
+        """These rows no longer follow the rows before them."""
+        track = self.recording.track.broken_at(np.isin(np.arange(len(self.log)), rows))
+        return replace(self.noting(reason, rows), recording=replace(self.recording, track=track))
 
     @cached_property
     def ranges(self) -> dict[str, tuple[float, float]]:
@@ -50,10 +62,9 @@ def prepare(log: Log, continuous: bool, jobs: int | None = None, tell: Callable[
         set_aside[MISSING] = np.flatnonzero(np.isnan(whole.values).any(axis=1))
         tell(f"dropped {len(lost)} samples that touch an empty cell, the first at {log.where(set_aside[MISSING][0])}")
     recording, glitches = screen(recording, jobs)
+    prepared = Prepared(log, recording, set_aside, tell)
     for reason, rows in glitches.items():
-        count = f"1 row ({reason.removesuffix('s')})" if len(rows) == 1 else f"{len(rows)} rows ({reason})"
-        tell(f"set aside {count}, {'the first ' * (len(rows) > 1)}at {log.where(rows[0])}")
-    prepared = Prepared(log, recording, set_aside | glitches)
+        prepared = prepared.noting(reason, rows)
     for name, (low, high) in prepared.ranges.items():
         if low == high:
             kind = "input" if name in log.roles.inputs else "state"

@@ -9,7 +9,8 @@ import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
-from symplant.dynamics.sketch import ONE, Term, free_constants, is_difference
+from symplant.dynamics.readings import is_bracket, is_difference, is_origin
+from symplant.dynamics.sketch import ONE, Term, free_constants
 from symplant.expr import Expr
 
 PER_STRIDE = 3.0
@@ -17,16 +18,15 @@ PER_LIMIT = 2.0
 # History always helps a little, by averaging the noise of the first rows, and it takes `step` from the user.
 STATE_SPACE_BONUS = 0.1  # for each independent error: a model of order 1 is worth 10% in RMSE
 KINEMATIC_BONUS = 0.25  # for each independent error: `x' = v` alone is worth 40% in mean square
+_RATE = 0.7  # nats for each unit of the prices below
 _PER_TERM, _PER_NODE, _PER_CONSTANT, _PER_UNRULY_NODE = 1.2, 0.45, 0.5, 1.0
 _PER_LOG_LAG = 0.4  # for each signal in a term
 _NOT_PLAIN = 1.6  # times the price: the plain terms number hundreds, and the search has seen millions of others
 _FOR_HISTORY = 4.0
 _FOR_AN_OFFSET = 1.5  # which makes a machine drift at rest
 _PER_LAG = 0.15  # of the oldest sample in an equation
-_PER_SLOWNESS, _MOST_FOR_A_LEVEL = (
-    2.0,
-    12.0,
-)  # a slow state, such as a position, is a clock that can stand in for any drift
+# A slow state, such as a position, is a clock that can stand in for any drift.
+_PER_SLOWNESS, _MOST_FOR_A_LEVEL = 2.0, 12.0
 _POWERS = {"square": 2, "cube": 3, "pow": 3}  # a power costs about as much as the product that it stands for
 _UNRULY = ("div", "exp", "log", "sin", "cos", "pow")  # they run away, or come back, outside the data
 
@@ -41,11 +41,13 @@ class Prices:
         free = [(term.body, *_cost(term.body, self.angles)) for term in terms if not term.is_fixed]
         levels = {name for _, _, names, _ in free for name in names if name in self.slowness}
         for_levels = sum(min(_PER_SLOWNESS * self.slowness[name], _MOST_FOR_A_LEVEL) for name in sorted(levels))
-        if len(levels) == 1 and all(body.is_variable or not names & levels for body, _, names, _ in free):
+        if len(levels) == 1 and all(
+            body.is_variable or is_bracket(body) or not names & levels for body, _, names, _ in free
+        ):
             for_levels = min(for_levels, _FOR_HISTORY)  # a plain decay must not cost more than its disguise as a lag
         lag = max((lag for *_, lag in free), default=0)
         for_history = _PER_LAG * lag + _FOR_HISTORY * (lag > 0)
-        return self.markup * (sum(cost for _, cost, _, _ in free) + for_levels + for_history)
+        return _RATE * self.markup * (sum(cost for _, cost, _, _ in free) + for_levels + for_history)
 
     def is_plain(self, term: Term) -> bool:
         return _is_plain(term.body, self.angles)
@@ -55,7 +57,10 @@ class Prices:
 def _is_plain(body: Expr, angles: frozenset[str]) -> bool:
     """A product of signals, of their differences, and of the sines and cosines of angles."""
     return all(
-        node.op in ("variable", "mul", "square", "cube", "radians") or node == ONE or _is_signal(node, angles)
+        node.op in ("variable", "mul", "square", "cube", "radians")
+        or node == ONE
+        or is_origin(node)
+        or _is_signal(node, angles)
         for node in body.nodes()
     )
 
@@ -63,7 +68,7 @@ def _is_plain(body: Expr, angles: frozenset[str]) -> bool:
 def _is_signal(node: Expr, angles: frozenset[str]) -> bool:
     if node.op in ("sin", "cos"):
         return node.args[0].op == "radians" or node.args[0].name in angles
-    return node.is_variable or is_difference(node)
+    return node.is_variable or is_bracket(node)
 
 
 @functools.lru_cache(maxsize=8192)

@@ -1,5 +1,6 @@
 """From a track to the variables and targets of one equation's search."""
 
+import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -8,6 +9,7 @@ import numpy as np
 
 from symplant.base.arrays import Floats, Ints
 from symplant.dynamics.equations import Equations
+from symplant.dynamics.readings import from_origin
 from symplant.dynamics.track import Track
 from symplant.expr import Expr, call, variable
 from symplant.expr.program import Program
@@ -16,6 +18,7 @@ from symplant.search.layout import Rows
 from symplant.selection.loop import Samples
 
 _SMOOTH = 0.9  # the correlation between neighbouring samples above which their difference is the telling quantity
+_FAR = 5.0  # times its range: the distance from zero beyond which a signal is measured from its middle
 Taps = tuple[Expr, ...]
 
 
@@ -73,6 +76,23 @@ class Recording:
         taps = Expr("", tuple(expressions)).variables()
         return Program.compile(expressions, taps)(self.read(taps, rows))
 
+    def level_of(self, tap: Expr) -> Expr:
+        if self.periods.get(tap.name) == 360:
+            return call("radians", tap)
+        return from_origin(tap, self._origins[tap.name]) if tap.name in self._origins else tap
+
+    @cached_property
+    def _origins(self) -> dict[str, float]:
+        """A round number amid the values of each signal that keeps far from zero, as kelvins and pascals do.
+
+        Powers of such a signal are nearly alike, and would come with large weights that cancel.
+        """
+        origins, values = {}, self.track.values[:: 1 + len(self.track) // 20_000]
+        for name, low, high in zip(self.names, np.fmin.reduce(values), np.fmax.reduce(values), strict=False):
+            if name not in self.periods and 0 < _FAR * (high - low) < abs(low + high) / 2:
+                origins[name] = round(float(low + high) / 2, -math.floor(math.log10(high - low)))
+        return origins
+
     @cached_property
     def smooth_states(self) -> set[str]:
         rows = self.rows(1)
@@ -115,7 +135,7 @@ class Regressors:
             if tap.name in latest and tap.name in self.recording.smooth_states:
                 features.append(latest[tap.name] - tap)
             elif tap.name not in self.hidden_levels:
-                features.append(call("radians", tap) if self.recording.periods.get(tap.name) == 360 else tap)
+                features.append(self.recording.level_of(tap))
             latest[tap.name] = tap
         return features
 

@@ -14,8 +14,8 @@ from symplant.base.arrays import Ints
 from symplant.base.errors import SymplantError, check_positive, suggest
 from symplant.base.workers import distribute, interrupted
 from symplant.dynamics.equations import Equations
-from symplant.dynamics.exploration import informative
 from symplant.dynamics.preparation import TooFewSamples
+from symplant.dynamics.rarity import favouring_rare, rarities
 from symplant.dynamics.regressors import Regressors, order_of
 from symplant.dynamics.settings import Settings
 from symplant.dynamics.sketch import Sketch, terms_of
@@ -44,7 +44,11 @@ class Pool:
         sequences = self.recording.complete.extent(rows)[0]
         held = held_aside(sequences, settings.holdout, settings.holdout_ratio, settings.seed)
         random, most = np.random.default_rng(settings.seed), max(_MAX_BUFFER, settings.samples or 0)
-        self.buffer_rows = informative(self.recording, rows[~held], most, random)
+        self.buffer_rows = rows[~held]
+        if len(self.buffer_rows) > most:
+            self.buffer_rows = self.buffer_rows[
+                favouring_rare(rarities(self.recording)[self.buffer_rows], most, random)
+            ]
         self.held_rows = rows[held][:: 1 + np.count_nonzero(held) // _MAX_HELD]
         self.schedule, self.samples = _schedule(settings, len(self.buffer_rows), len(self.held_rows))
         states = self.recording.states

@@ -9,6 +9,7 @@ import numpy as np
 
 from symplant.base.arrays import Floats
 from symplant.dynamics.equations import Equations, with_limits, without_limits
+from symplant.dynamics.readings import is_bracket, is_origin
 from symplant.dynamics.regressors import Regressors
 from symplant.expr import Expr, number, simplify, total, variable
 from symplant.expr.tree import is_negative
@@ -40,11 +41,6 @@ def terms_of(formula: Formula, regressors: Regressors) -> list[Term]:
     return [Term(state, weight, body.substitute(features)) for weight, body in weighted]
 
 
-def is_difference(node: Expr) -> bool:
-    """Of one signal at two times."""
-    return node.op == "sub" and node.args[0].is_variable and node.args[0].name == node.args[1].name
-
-
 def is_kinematic(terms: Sequence[Term]) -> bool:
     """Whether the equation is `x' = v`, and known to be."""
     return len(terms) == 1 and terms[0].is_fixed and terms[0].body.is_variable and terms[0].weight == 1
@@ -62,9 +58,9 @@ def split_weight(term: Expr) -> tuple[float, Expr]:
 
 @functools.lru_cache(maxsize=4096)
 def _simplified(body: Expr) -> list[tuple[float, Expr]]:
-    differences = {variable(f" {node}"): node for node in body.nodes() if is_difference(node)}
-    whole = simplify(body.substitute({node: leaf for leaf, node in differences.items()}))
-    return [(weight, part.substitute(differences)) for weight, part in map(split_weight, whole.terms())]
+    brackets = {variable(f" {node}"): node for node in body.nodes() if is_bracket(node)}
+    whole = simplify(body.substitute({node: leaf for leaf, node in brackets.items()}))
+    return [(weight, part.substitute(brackets)) for weight, part in map(split_weight, whole.terms())]
 
 
 def _weighted(weight: Expr, body: Expr) -> Expr:
@@ -78,16 +74,17 @@ def _weighted(weight: Expr, body: Expr) -> Expr:
 
 @functools.lru_cache(maxsize=4096)
 def free_constants(expr: Expr) -> list[float]:
-    """The magnitudes of the constants that can be tuned: all but exponents and the 1 of `1/x` and `-x`."""
+    """The magnitudes of the constants that can be tuned: all but exponents, origins and the 1 of `1/x` and `-x`."""
     operands = [arg for node in expr.nodes() for arg in node.args[: 1 if node.op == "pow" else 2]]
-    return list(dict.fromkeys(abs(arg.value) for arg in operands if arg.is_constant and abs(arg.value) != 1))
+    magnitudes = (abs(arg.value) for arg in operands if arg.is_constant and not is_origin(arg))
+    return [magnitude for magnitude in dict.fromkeys(magnitudes) if magnitude != 1]
 
 
 def with_constants(expr: Expr, replacements: dict[float, Expr]) -> Expr:
     """Replace constants by their magnitude, keeping their signs, and write `a + -b` as `a - b`."""
 
     def rebuild(node: Expr, args: list[Expr]) -> Expr:
-        if node.is_constant and abs(node.value) in replacements:
+        if node.is_constant and abs(node.value) in replacements and not is_origin(node):
             return replacements[node.value] if node.value > 0 else -replacements[abs(node.value)]
         if node.op == "pow":
             args[1] = node.args[1]
@@ -136,7 +133,7 @@ class Sketch:
         return Sketch(frame, tuple(terms), tuple(limits))
 
     def tidied(self) -> "Sketch":
-        """The same equations with each term simplified and like terms merged. Differences in time stay whole."""
+        """The same equations with each term simplified and like terms merged. Brackets stay whole."""
         weights: dict[tuple[int, Expr, bool], float] = {}
         for term in self.terms:
             for weight, body in _simplified(term.body):

@@ -8,8 +8,9 @@ import numpy as np
 
 from symplant.base.arrays import Floats
 from symplant.dynamics.exploration import Finding
+from symplant.dynamics.readings import is_bracket, is_difference
 from symplant.dynamics.regressors import Recording, Regressors, order_of
-from symplant.dynamics.sketch import ONE, is_difference, split_weight
+from symplant.dynamics.sketch import ONE, split_weight
 from symplant.expr import Expr, call, number, simplify
 from symplant.search import Grammar
 
@@ -134,7 +135,7 @@ def _simpler(body: Expr) -> list[Expr]:
     found = []
     for node in body.nodes():
         is_scaling = node.op == "mul" and node.args[0].is_constant
-        if not (is_difference(node) or is_scaling or node.op == "radians"):
+        if not (is_bracket(node) or is_scaling or node.op == "radians"):
             for operand in node.args:
                 if not operand.is_constant:
                     found += [split_weight(term)[1] for term in body.substitute({node: operand}).terms()]
@@ -145,7 +146,7 @@ def _depth(body: Expr) -> int:
     """As the search counts it: constants that scale or shift add no level, and a difference in time is a leaf."""
 
     def level(node: Expr, below: list[int]) -> int:
-        is_leaf = node.op == "radians" or is_difference(node)
+        is_leaf = node.op == "radians" or is_bracket(node)
         is_free = node.op in ("add", "sub", "mul") and any(arg.is_constant for arg in node.args)
         return 1 if is_leaf else max(below, default=0) + (not is_free)
 

@@ -8,7 +8,7 @@ import numpy as np
 
 from symplant.base.arrays import Bools, Ints
 from symplant.dynamics.course import Layout
-from symplant.dynamics.exploration import rarities
+from symplant.dynamics.rarity import favouring_rare, rarities
 from symplant.dynamics.regressors import Recording
 from symplant.dynamics.track import Track, tile
 
@@ -78,11 +78,8 @@ def _windows(recording: Recording, lead: int, horizon: int, rows: int | None, se
     anchors, lengths = moved[lengths > 0], lengths[lengths > 0]
     if rows is None or lengths.sum() <= rows or len(anchors) <= _LEAST_WINDOWS:
         return np.array([anchors, lengths])
-    probes = starts[:: 1 + len(starts) // 200_000]
-    rarity = np.ones(len(anchors))
-    np.maximum.at(rarity, np.maximum(np.searchsorted(anchors, probes, "right") - 1, 0), rarities(recording, probes))
-    draws = np.random.default_rng(seed).exponential(size=len(anchors)) / (1 + rarity / rarity.mean())
-    kept = np.sort(np.argsort(draws)[: max(_LEAST_WINDOWS, int(rows / lengths.mean()))])
+    rarest = np.maximum.reduceat(rarities(recording), anchors)
+    kept = favouring_rare(rarest, max(_LEAST_WINDOWS, int(rows / lengths.mean())), np.random.default_rng(seed))
     return np.array([anchors[kept], lengths[kept]])
 
 

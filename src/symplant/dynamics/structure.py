@@ -1,6 +1,6 @@
 """Which past samples an equation may need, and on which clock: the plans that the search then tries."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -29,6 +29,9 @@ _FEW_STATES = 4  # with more, an equation sees the past of other states only whe
 class Plan:
     recording: Recording
     taps: tuple[Taps, ...]  # for each state
+
+    def without(self, names: Collection[str]) -> "Plan":
+        return replace(self, taps=tuple(tuple(tap for tap in taps if tap.name not in names) for taps in self.taps))
 
 
 def plans(recording: Recording, orders: Mapping[str, int], delays: Mapping[str, int], strided: bool) -> list[Plan]:
