@@ -2,6 +2,7 @@ import copy
 import json
 import signal
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -10,6 +11,7 @@ import symplant
 from symplant import Model, SymplantError, SymplantWarning, design_controller
 from symplant.control import fuzzy
 from symplant.control.design import control_score
+from symplant.control.history import StateSpace
 from symplant.systems.pendulum import pendulum
 from symplant.systems.plant import record
 
@@ -153,3 +155,10 @@ def test_an_input_that_acts_within_its_row_is_chosen_a_row_earlier(slide):
     with pytest.warns(SymplantWarning, match="within its own row"):
         policy = design_controller(Model.from_equations({"x": "x + u[k+1]"}, inputs="u"), slide)
     assert policy([3]) == -1
+
+
+def test_a_continuous_model_with_a_stride_is_integrated_over_its_whole_step():
+    fine = Model.from_equations({"x": "u - x"}, inputs="u", dt=0.1, continuous=True, substeps=1)
+    strided = replace(fine, equations=replace(fine.equations, stride=4))
+    following = StateSpace.of(strided).step(np.array([[1.0]]), np.array([[0.0]]))
+    assert following[0, 0] == pytest.approx(np.exp(-0.4), abs=1e-6)

@@ -30,8 +30,9 @@ class StateSpace:
             # An input that acts within its own row is chosen on the row before, so each input is one step older.
             older = {u: variable(u.name, u.shift - 1) for u in equations.variables() if u.name in model.inputs}
             equations = equations.with_sides(side.substitute(older) for side in equations.right_sides)
-        sides = equations.next_state(equations.substeps(model.dt or 1.0))
-        next_states = tuple(side.substitute({STEP: number(model.dt or 1.0)}) for side in sides)
+        step = (model.dt or 1.0) * equations.stride
+        sides = equations.next_state(equations.substeps(step))
+        next_states = tuple(side.substitute({STEP: number(step)}) for side in sides)
         return cls(model.states, model.inputs, tuple(replace(model, equations=equations).extended_state), next_states)
 
     @property
