@@ -1,4 +1,6 @@
-"""Value functions for the pendulum. Usage: python control_pendulum.py [baselines|bang-bang|value|policy|direct] [SEEDS]
+"""Value functions for the pendulum.
+
+    python control_pendulum.py [baselines|bang-bang|value|policy|direct] [SEEDS] [PARAMETERS] [JOBS]
 
 Grids and the network are designed on the true model, the formulas on the model that the demo learns. All run
 on the true pendulum.
@@ -10,6 +12,7 @@ import time
 import timeit
 import tomllib
 import warnings
+from functools import partial
 
 import numpy as np
 from sklearn.neural_network import MLPRegressor
@@ -17,7 +20,8 @@ from sklearn.neural_network import MLPRegressor
 import symplant
 from symplant.control.axes import mesh
 from symplant.control.probing import prepare
-from symplant.control.symbolic.arena import Arena, Guess, weights_of
+from symplant.control.symbolic.arena import Arena
+from symplant.control.symbolic.fitting import weights_of
 from symplant.expr import call, number, total
 from symplant.systems.pendulum import SWING_UP, VOLTS, pendulum, swinging_log
 
@@ -43,12 +47,13 @@ def report(label, design):
         f"{policy.parameters:6} parameters  {wall:5.1f} s  {cpu:5.1f} CPU s  {microseconds:.1f} us a call",
         flush=True,
     )
+    return outcome.mean_return
 
 
 def network_policy(seed):
     """Fitted value iteration with the samples, targets and choice of iterate that `value` has."""
-    arena, random = Arena(prepare(pendulum(), task()), 0, seed), np.random.default_rng(seed)
-    axes, formula, guesses = arena.process.axes, number(0), []
+    arena, random = Arena(prepare(pendulum(), task()), seed), np.random.default_rng(seed)
+    axes, formula, iterates = arena.process.axes, number(0), []
     network = MLPRegressor(
         hidden_layer_sizes=(HIDDEN,),
         activation="tanh",
@@ -58,15 +63,16 @@ def network_policy(seed):
         random_state=seed,
     )
     scaled = [(axis.leaf - axis.focus) * (4 / axis.width) for axis in axes]
+    focus, widths = np.transpose([(axis.focus, axis.width) for axis in axes])
     for _ in range(16):
         states = arena.samples(1000, arena.visits(formula, random), random)
         targets = arena.backup(formula, states, 6)
-        network.fit(np.transpose([arena.values(x, states) for x in scaled]), targets, weights_of(targets))
+        network.fit((states - focus) * (4 / widths), targets, weights_of(targets))
         (inner, outer), (biases, offset) = network.coefs_, network.intercepts_
         units = [call("tanh", scaled[0] * a + scaled[1] * b + c) for a, b, c in zip(*inner, biases, strict=True)]
         formula = total(unit * weight for unit, weight in zip(units, outer[:, 0], strict=True)) + offset[0]
-        guesses.append(arena.tested(Guess(formula)))
-    return symplant.Policy(arena.process, max(guesses, key=lambda guess: guess.score).formula, "network")
+        iterates.append(formula)
+    return symplant.Policy(arena.process, max(iterates, key=arena.score), "network")
 
 
 def bang_bang_steps():
@@ -80,7 +86,7 @@ def bang_bang_steps():
     return None
 
 
-def main(part="baselines", seeds="10"):
+def main(part="baselines", seeds="10", parameters="89", jobs="-1"):
     if part == "baselines":
         for points in (31, None, 301):
             report(
@@ -96,9 +102,12 @@ def main(part="baselines", seeds="10"):
             outcome = symplant.design_controller(pendulum(), timed, method).evaluate(starts=[0, 0])
             print(method, outcome.steps_to_goal[0], "steps")
     else:
+        returns = []
         for seed in range(int(seeds)):
-            model = symplant.fit(swinging_log(seed=seed), order=1, seed=seed)
-            report(f"{part}, seed {seed}", lambda m=model, seed=seed: symplant.design_controller(m, task(), part, seed))
+            model = symplant.fit(swinging_log(seed=seed), order=1, seed=seed, jobs=int(jobs))
+            design = partial(symplant.design_controller, model, task(), part, seed, int(parameters), jobs=int(jobs))
+            returns.append(report(f"{part}, seed {seed}", design))
+        print(f"median return {np.median(returns):.4f}")
 
 
 if __name__ == "__main__":

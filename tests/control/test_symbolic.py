@@ -5,11 +5,15 @@ import pytest
 
 import symplant
 from symplant import Model, design_controller
+from symplant.control.axes import scattered
 from symplant.control.formulas import count_parameters, formula_lines
 from symplant.control.probing import prepare
-from symplant.control.symbolic.arena import Arena, Guess
+from symplant.control.symbolic.arena import Arena
 from symplant.control.symbolic.bellman import ITERATIONS
-from symplant.expr import number, parse
+from symplant.control.symbolic.fitting import Fitter
+from symplant.control.symbolic.teachers import grid_teacher
+from symplant.expr import parse
+from symplant.expr.program import evaluate
 from symplant.systems.pendulum import pendulum
 
 LINEAR = Model.from_equations({"x": "0.9*x + u"}, inputs="u")
@@ -21,19 +25,55 @@ QUADRATIC = {
 }
 
 
+def riccati_cost():
+    cost = 0.0
+    for _ in range(200):
+        cost = 1 + 0.9 * 0.81 * cost / (1 + 0.9 * cost)
+    return cost
+
+
 @pytest.mark.parametrize(
     ("method", "search"),
     [*((method, "sngp") for method in ITERATIONS), *(("value", other) for other in ("mggp", "mrgp", "efs"))],
 )
 def test_each_iteration_finds_the_solution_of_the_riccati_equation(method, search):
-    cost = 0.0
-    for _ in range(200):
-        cost = 1 + 0.9 * 0.81 * cost / (1 + 0.9 * cost)
-    arena, guess, random = Arena(prepare(LINEAR, QUADRATIC), 89, 0, search), Guess(number(0)), np.random.default_rng(0)
+    arena, random = Arena(prepare(LINEAR, QUADRATIC), 0), np.random.default_rng(0)
+    fitter = Fitter(arena.process.axes, 89, search)
+    guess = fitter.zero
     for _ in range(7):
-        guess = ITERATIONS[method](arena, guess, 0.01, random)
+        guess = ITERATIONS[method](arena, fitter, guess, 0.01, random)
     places = np.linspace(-0.95, 0.95, 21)
-    assert arena.values(guess.formula, places[:, None]) == pytest.approx(-cost * places**2, abs=0.03)
+    assert guess(places[:, None]) == pytest.approx(-riccati_cost() * places**2, abs=0.03)
+
+
+def test_the_teacher_is_right_however_few_points_the_task_gives():
+    task = QUADRATIC | {"states": {"x": QUADRATIC["states"]["x"] | {"points": 3}}}
+    process, places = prepare(LINEAR, task), np.linspace(-0.95, 0.95, 21)
+    values = grid_teacher(process, 1).values(Arena(process, 0), places[:, None])
+    assert values == pytest.approx(-riccati_cost() * places**2, abs=0.003)
+
+
+@pytest.mark.parametrize("parameters", [7, 12, 20, 89])
+def test_the_printed_formula_is_the_one_that_was_tested_and_keeps_to_its_limit(swing_up, parameters):
+    swing_up["states"]["angle"]["goal"] = 1.0
+    axes, random = prepare(pendulum(), swing_up).axes, np.random.default_rng(parameters)
+    fitter, states = Fitter(axes, parameters), scattered(axes, 200, random)
+    targets = np.sin(states[:, 0] + 0.1 * states[:, 1]) * np.abs(states[:, 1] - 3)
+    guess = fitter.fit(fitter.regression(states, targets), fitter.zero, 0.05, random)
+    formula = fitter.expression(guess)
+    assert np.std(guess(states) - targets) < np.std(targets)
+    assert evaluate(formula, {"angle": states[:, 0], "speed": states[:, 1]}) == pytest.approx(guess(states), abs=1e-6)
+    assert count_parameters(formula) <= parameters
+
+
+def test_simulation_teaches_where_a_grid_would_be_coarse():
+    """Four states that one input drives, of which the reward sees the last."""
+    model = Model.from_equations({"a": "u", "b": "a", "c": "b", "d": "0.5*d + c"}, inputs="u")
+    states = {name: {"range": [-1, 1]} for name in "abc"} | {"d": {"range": [-2, 2], "goal": 1, "tolerance": 0.05}}
+    task = {"discount": 0.8, "steps": 20, "reward": "-(d - 1)**2", "states": states}
+    task["inputs"] = {"u": {"range": [-1, 1], "levels": 9}}
+    assert grid_teacher(prepare(model, task), 1) is None
+    assert design_controller(model, task, "value", effort=0.03).evaluate().success_rate == 1
 
 
 def test_a_formula_swings_the_pendulum_up_nearly_as_well_as_a_grid(swing_up, pendulum_policy, tmp_path):
@@ -41,7 +81,7 @@ def test_a_formula_swings_the_pendulum_up_nearly_as_well_as_a_grid(swing_up, pen
     outcome = policy.evaluate()
     assert policy.parameters <= 45
     assert outcome.success_rate == 1
-    assert outcome.mean_return > 1.04 * pendulum_policy.evaluate().mean_return
+    assert outcome.mean_return > 1.02 * pendulum_policy.evaluate().mean_return
     policy.save(tmp_path / "policy.json")
     assert np.array_equal(symplant.load(tmp_path / "policy.json").evaluate().inputs, outcome.inputs)
 

@@ -8,7 +8,7 @@ from numpy.typing import ArrayLike
 
 from symplant.base.errors import SymplantError, check_count, suggest, warn
 from symplant.base.workers import interrupted, interruptible
-from symplant.control.evaluation import Outcome, Plant
+from symplant.control.evaluation import Outcome, Plant, evaluate
 from symplant.control.fuzzy import fuzzy_iteration, suits_a_grid
 from symplant.control.policy import Policy
 from symplant.control.probing import prepare, warn_of_extrapolation
@@ -72,7 +72,7 @@ def design_and_test(model: Model, task: TaskLike, settings: Settings) -> tuple[P
     with interruptible():
         policy = _solve(process, settings)
         was_cut_short = interrupted()
-    outcome = policy.evaluate()
+    outcome = evaluate(policy, None, None, None, settings.jobs)
     if outcome.shortfall:
         remedy = (
             "more points or effort" if policy.method == "fuzzy" else "more effort or another seed, the method fuzzy"
@@ -111,10 +111,8 @@ def _solve(process: Process, settings: Settings) -> Policy:
         method = "fuzzy" if suits_a_grid(process) else "value"
     if method == "fuzzy":
         return Policy(process, fuzzy_iteration(process, effort, jobs), method)
+    from symplant.control.symbolic.fitting import Fitter
     from symplant.control.symbolic.tournament import symbolic_value
 
-    return Policy(
-        process,
-        symbolic_value(process, method, settings.parameters, effort, settings.seed, jobs, settings.search),
-        method,
-    )
+    fitter = Fitter(process.axes, settings.parameters, settings.search)
+    return Policy(process, symbolic_value(process, method, fitter, effort, settings.seed, jobs), method)

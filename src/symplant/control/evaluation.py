@@ -12,6 +12,7 @@ from symplant.base.arrays import Bools, Floats
 from symplant.base.documents import Document
 from symplant.base.errors import SymplantError, check_count
 from symplant.base.tables import aligned
+from symplant.base.workers import spread, worker_count
 from symplant.control.axes import Axis, mesh, scattered
 from symplant.control.history import StateSpace
 from symplant.control.policy import Policy
@@ -150,7 +151,9 @@ def default_starts(process: Process) -> Floats:
     )
 
 
-def evaluate(policy: Policy, plant: Plant | None, starts: ArrayLike | None, steps: int | None) -> Outcome:
+def evaluate(
+    policy: Policy, plant: Plant | None, starts: ArrayLike | None, steps: int | None, jobs: int | None = 1
+) -> Outcome:
     process = policy.process
     steps = process.task.steps if steps is None else steps
     check_count("steps", steps, 1, MAX_STEPS)
@@ -158,13 +161,14 @@ def evaluate(policy: Policy, plant: Plant | None, starts: ArrayLike | None, step
     if len(first) * steps > MAX_SAMPLES:
         raise SymplantError(f"{len(first):,} runs of {steps:,} steps are over the limit of {MAX_SAMPLES:,} samples")
     if plant is None or isinstance(plant, Model):
-        states, inputs = _run(policy, first, steps, _ModelPlant(plant or process.model, policy, first))
+        model, shares = plant or process.model, np.array_split(first, min(worker_count(jobs), len(first)))
+        runs = spread(lambda share: _run(policy, share, steps, _ModelPlant(model, policy, share)), shares, jobs)
     elif callable(plant):
         # One run after the other, so that the function may be a machine, or a simulator with a memory.
         runs = [_run(policy, start[None], steps, _row_by_row(plant)) for start in first]
-        states, inputs = (np.concatenate(parts) for parts in zip(*runs, strict=True))
     else:
         raise SymplantError(f"a plant is a Model or a function of the state and the inputs, not {type(plant).__name__}")
+    states, inputs = (np.concatenate(parts) for parts in zip(*runs, strict=True))
     with np.errstate(all="ignore"):
         rewards = process.task_rewards(states[:, :-1].reshape(-1, first.shape[1]), inputs.reshape(-1, inputs.shape[2]))
         returns = rewards.reshape(len(first), steps) @ process.task.discount ** np.arange(steps)

@@ -4,7 +4,9 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from symplant.base.arrays import Floats
 from symplant.expr import OPERATORS, Expr, number
+from symplant.expr.operators import CODES
 from symplant.expr.program import Program
 
 
@@ -12,6 +14,18 @@ def fused_program(outputs: Sequence[Expr], variables: Sequence[Expr]) -> Program
     """Like `Program.compile`, with constants folded and carried by the nodes that use them."""
     with np.errstate(all="ignore"):
         return Program.compile([output.fold(_fused) for output in outputs], variables)
+
+
+def weighted_sum(weights: Floats, terms: Program, features: Program) -> Program:
+    """`weights @ terms(features(points))` as one program."""
+    later = terms.nodes[terms.inputs :].copy()
+    zero = len(features.nodes) + len(later)
+    places = np.concatenate([features.outputs, np.arange(len(features.nodes), zero)])
+    later["left"], later["right"] = places[later["left"]], places[later["right"]]
+    sums = np.zeros(1 + len(weights), later.dtype)
+    sums["op"][0], sums["op"][1:], sums["value"][1:] = CODES["constant"], CODES["blend"], weights
+    sums["left"][1:], sums["right"][1:] = zero + np.arange(len(weights)), places[terms.outputs]
+    return Program(np.concatenate([features.nodes, later, sums]), features.inputs, np.array([zero + len(weights)]))
 
 
 def _fused(node: Expr, args: list[Expr]) -> Expr:

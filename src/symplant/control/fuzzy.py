@@ -11,7 +11,7 @@ import math
 import numpy as np
 
 from symplant.base import progress
-from symplant.base.arrays import Floats
+from symplant.base.arrays import Floats, Ints
 from symplant.base.errors import SymplantError, warn
 from symplant.base.workers import interrupted, spread, worker_count
 from symplant.control.axes import mesh
@@ -33,10 +33,13 @@ _SLOW_CORNERS = 2 * 10**9  # values looked up in one pass; a default grid stays 
 _SETTLED = 0.002  # of the reward's span: the largest change in the last pass
 # After this much work it is enough that the mean change is small, and that no point has made a leap.
 _AMPLE_TRANSITIONS, _SETTLED_ON_AVERAGE, _LEAP = 8_000_000, 0.02, 10.0
-_SWEEPS = 12  # at most, after a pass
+_SWEEPS, _SWEPT = 12, 0.05  # at most, after a pass; and the share of its largest change at which they stop
+_RANKS = 4000
+_BANDS = 2  # each further one delays what a sweep passes on
+_SHARED_CORNERS = 200_000  # values looked up in a sweep; a smaller one is over before threads have started
 _MAX_PASSES = 2000
 _SLICE_TRANSITIONS = 1_000_000  # between looks at Ctrl-C
-_SHARED_TRANSITIONS = 400_000  # a smaller pass is over before threads have started
+_SHARED_TRANSITIONS = 80_000  # a smaller pass is over before threads have started
 _TIE_BREAK = 1e-6  # of the reward's span, at the far end of an axis
 
 
@@ -77,36 +80,56 @@ def _settle(
 ) -> None:
     table, sizes, knots = grid.values.reshape(-1), grid.sizes, grid.padded_knots
     choices, corners = np.empty((len(nodes), SUCCESSOR + len(sizes))), np.empty(len(nodes), np.int64)
-    scratch = np.empty((2, 2 ** len(sizes)))
+    worth = np.empty(len(nodes))
     workers = worker_count(jobs) if len(nodes) * len(actions) >= _SHARED_TRANSITIONS else 1
     lookaheads = [Lookahead(process, grid, actions) for _ in range(workers)]
-    rows = max(1, min(_SLICE_TRANSITIONS // len(actions), -(-len(nodes) // workers)))
+    rows = -(-len(nodes) // (workers * math.ceil(len(nodes) * len(actions) / (workers * _SLICE_TRANSITIONS))))
 
     def choose_share(worker: int) -> None:
         for first in range(worker * rows, len(nodes), workers * rows):
             if not interrupted():
-                lookaheads[worker].choices(nodes[first : first + rows], choices[first : first + rows])
+                part = slice(first, first + rows)
+                own = lookaheads[worker].choices(nodes[part], choices[part])
+                worth[part] = np.where(own[:, WORTH] > -math.inf, own[:, WORTH], table[part])
+                locate(knots, sizes, own, corners[part])
 
     for passes in range(1, _MAX_PASSES + 1):
         spread(choose_share, range(workers), workers)
         if interrupted():
             return
-        worth = np.where(choices[:, WORTH] > -math.inf, choices[:, WORTH], table)
         changes = np.abs(worth - table)
         change = float(changes.max())
         table[:] = worth
-        locate(knots, sizes, choices, corners)
-        # Successors are mostly worth more than their nodes, so from the best node down one sweep does much.
-        order = np.argsort(-worth, kind="stable")
-        for _ in range(_SWEEPS):
-            moved = sweep(sizes, choices, corners, order, process.task.discount, table, scratch)
-            if moved < 0.05 * change or interrupted():
-                break
+        _sweep(grid, choices, corners, process.task.discount, _SWEPT * change, jobs)
         is_ample = passes * len(nodes) * len(actions) > _AMPLE_TRANSITIONS and (is_warm or passes > _SWEEPS)
         is_calm = changes.mean() < _SETTLED_ON_AVERAGE * span * (1 if is_warm else 0.1) and change < _LEAP * span
         if change < _SETTLED * span or (is_ample and is_calm):
             return
     warn(f"the values had not settled after {_MAX_PASSES} passes; a lower discount would help")
+
+
+def _sweep(grid: Grid, choices: Floats, corners: Ints, discount: float, enough: float, jobs: int | None) -> None:
+    """Sweep under fixed choices, until no value moves by `enough`.
+
+    Successors are mostly worth more than their nodes, so from the best node down one sweep does much. A large grid
+    is cut into bands of that order, each swept on a copy of its own, so that no result depends on the threads.
+    """
+    table, sizes = grid.values.reshape(-1), grid.sizes
+    # Small integers sort in linear time, and within a rank the nodes keep their order in memory.
+    ranks = ((table.max() - table) / (np.ptp(table) or 1.0) * _RANKS).astype(np.uint16)
+    count = _BANDS if table.size * 2 ** len(sizes) >= _SHARED_CORNERS else 1
+    bands = np.array_split(np.argsort(ranks, kind="stable"), count)
+
+    def sweep_band(band: Ints) -> tuple[float, Floats]:
+        own, scratch = table.copy(), np.empty((2, 2 ** len(sizes)))
+        return sweep(sizes, choices, corners, band, discount, own, scratch), own[band]
+
+    for _ in range(_SWEEPS):
+        swept = spread(sweep_band, bands, jobs)
+        for band, (_, values) in zip(bands, swept, strict=True):
+            table[band] = values
+        if max(moved for moved, _ in swept) < enough or interrupted():
+            return
 
 
 def _knots(process: Process, effort: float) -> tuple[Floats, ...]:

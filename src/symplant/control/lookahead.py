@@ -11,6 +11,9 @@ from symplant.control.grid import Grid
 from symplant.control.kernels import ACTION, REWARD, SUCCESSOR, LookaheadCode, choose
 from symplant.control.process import Process
 from symplant.expr import Expr, number
+from symplant.expr.program import Program
+
+Value = Expr | Program | Grid  # a value function of the coordinates
 
 _COLUMNS = 256  # at a time, so that every node's values stay in the processor's cache
 _VECTOR = 16  # columns come in multiples of this, which leaves vectorised loops no remainder
@@ -25,7 +28,7 @@ class Rollout(NamedTuple):
 class Lookahead:
     """It holds scratch memory, so each thread needs its own. A grid's values are shared, not copied."""
 
-    def __init__(self, process: Process, value: Expr | Grid, actions: Floats | None = None, one_state: bool = False):
+    def __init__(self, process: Process, value: Value, actions: Floats | None = None, one_state: bool = False):
         actions = process.actions if actions is None else actions
         axes, step = len(process.axes), process.step_program
         states = 1 if one_state else max(1, _COLUMNS // len(actions))
@@ -39,7 +42,7 @@ class Lookahead:
             value_row, value_rows = 2 * axes, _rows(np.zeros(2 * axes + 2**axes), columns)
         else:
             grid = Grid((np.zeros(0),), np.zeros(0))
-            formula = fused_program([value], leaves)
+            formula = value if isinstance(value, Program) else fused_program([value], leaves)
             value_row, value_rows = int(formula.outputs[0]), _rows(formula.nodes["value"], columns)
         self.code = LookaheadCode(
             *(step.nodes, step.first_operation, step.outputs, step_rows),
