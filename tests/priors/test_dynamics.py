@@ -20,7 +20,7 @@ GRID = np.linspace(-4, 4, 801)
 def log_of(step, rows=300, noise=0.002, seed=0):
     random = np.random.default_rng(seed)
     inputs, states = np.repeat(random.uniform(-1, 1, rows // 3), 3), np.zeros(rows)
-    for row in range(2, rows):
+    for row in range(1, rows):
         states[row] = step(states[row - 1], states[row - 2], inputs[row - 1])
     columns = {"x": states + noise * random.standard_normal(rows), "u": inputs}
     return Log(columns, states="x", inputs="u", dt=0.1)

@@ -7,6 +7,11 @@ from symplant.base.arrays import Bools, Floats
 RIDGE = 1e-7
 
 
+def normal_equations(slopes: Floats, misses: Floats) -> tuple[Floats, Floats]:
+    # For a small result `@` keeps the GIL, however long the sums are. `dot` does not.
+    return np.dot(slopes.T, slopes), np.dot(misses, slopes)
+
+
 class Folds:
     """The normal equations fold by fold, from which the parameters without any one fold follow at once.
 
@@ -14,8 +19,8 @@ class Folds:
     """
 
     def __init__(self, parts: list[slice], slopes: Floats, misses: Floats):
-        self.hessians = np.array([slopes[part].T @ slopes[part] for part in parts])
-        self.gradients = np.array([misses[part] @ slopes[part] for part in parts])
+        pairs = [normal_equations(slopes[part], misses[part]) for part in parts]
+        self.hessians, self.gradients = map(np.array, zip(*pairs, strict=True))
         # Everything is kept in units in which each parameter's column has the length 1.
         self.units = np.sqrt(np.einsum("fii->i", self.hessians) + 1e-290)
         self.hessians /= np.outer(self.units, self.units)

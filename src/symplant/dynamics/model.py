@@ -15,7 +15,7 @@ from symplant.base.tables import aligned
 from symplant.dynamics import evaluation, handwritten, simulation
 from symplant.dynamics.equations import MAX_SUBSTEPS, Equations
 from symplant.dynamics.evaluation import Evaluation
-from symplant.dynamics.knowledge import Knowledge, statements_of
+from symplant.dynamics.knowledge import Knowledge, change_of, statements_of
 from symplant.dynamics.prediction import stepper_of
 from symplant.dynamics.stepper import Stepper
 from symplant.dynamics.uncertainty import COVERAGE, Uncertainty
@@ -114,12 +114,12 @@ class Model:
     def range_bound_signals(self) -> set[str]:
         """The signals whose level matters, as that of an angle or of a position on an even floor does not."""
         offset = variable(" offset")
-        bound = set()
-        for name in self.roles.variables:
-            moved = {leaf: leaf + offset for leaf in self.numeric.variables() if leaf.name == name}
-            for state, side in zip(self.states, self.numeric.right_sides, strict=True):
-                change = side if self.equations.continuous else side - variable(state)
-                if name not in self.periods and offset in simplify(change.substitute(moved)).variables():
+        bound = set[str]()
+        for state in self.states:
+            change = change_of(self.numeric, state)
+            for name in {leaf.name for leaf in change.variables()} - bound - self.periods.keys():
+                moved = {leaf: leaf + offset for leaf in change.variables() if leaf.name == name}
+                if offset in simplify(change.substitute(moved)).variables():
                     bound.add(name)
         return bound
 
@@ -181,7 +181,7 @@ class Model:
     def band(self, log: Any, warmup: int | None = None, coverage: float = COVERAGE) -> tuple[Floats, Floats]:
         """Lower and upper bounds that should hold this share of the true states during `simulate`."""
         if self.uncertainty is None:
-            raise SymplantError("this model has no uncertainty band; only `fit` on enough rows gives one")
+            raise SymplantError("this model has no uncertainty band; `fit` gives one, unless it learns from selected samples")
         log, warmup = self.read(log), simulation.checked_warmup(self, warmup)
         states, ahead = simulation.simulate(self, log, warmup)
         others = [simulation.simulate(self, log, warmup, member)[0] for member in self.uncertainty.members]

@@ -9,6 +9,7 @@ import numpy as np
 from symplant.base.arrays import Floats
 from symplant.base.workers import interrupted, spread
 from symplant.dynamics.course import Course, Layout
+from symplant.dynamics.folds import normal_equations
 from symplant.dynamics.simulator import Simulator
 from symplant.dynamics.sketch import Sketch
 from symplant.dynamics.track import Track
@@ -74,7 +75,7 @@ class _Descent:
 
     def _normal_equations(self) -> tuple[Floats, Floats]:
         slopes = self._simulator.sensitivities(self._scales)
-        return slopes.T @ slopes, self._weighted @ slopes
+        return normal_equations(slopes, self._weighted)
 
 
 def refine(simulator: Simulator, values: Floats, evaluations: int) -> Floats | None:
@@ -119,7 +120,7 @@ def refine_in_chunks(sketch: Sketch, track: Track, layout: Layout, jobs: int | N
         weighted = (misses * scales).ravel()
         if with_slopes:
             slopes = simulator.sensitivities(scales)
-            normal = np.column_stack([slopes.T @ slopes, weighted @ slopes])
+            normal = np.column_stack(normal_equations(slopes, weighted))
         return float(weighted @ weighted), normal
 
     checked = range(min(count, _MANY_CHUNKS))

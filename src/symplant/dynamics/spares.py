@@ -39,7 +39,7 @@ class Spares:
         bodies = [ONE, *factors, *found, *self._bent(ladder[min(1, len(ladder) - 1)]), *self._products(likely)]
         bodies = list(filter(self._is_allowed, dict.fromkeys(bodies)))
         order = max(order_of(rung.taps) for rung in ladder)
-        self._screens = [_Screen(recording, state, bodies, order, span) for span in _SPANS]
+        self._screen = _Screen(recording, state, bodies, order)
 
     def draw(self, present: list[Expr], quota: int, random: np.random.Generator) -> list[Expr]:
         """The terms that best explain what the present ones miss, and a sample of variations on those."""
@@ -47,9 +47,8 @@ class Spares:
         def sample(bodies: list[Expr], count: int) -> list[Expr]:
             return [bodies[place] for place in random.permutation(len(bodies))[:count].tolist()]
 
-        bodies = [ONE, *sample(self._factors, quota // 3), *sample(self._screens[0].bodies, quota // 6)]
-        for screen in self._screens:
-            bodies += screen.most_telling(sample(present, len(present) - int(random.integers(3))), quota // 4)
+        bodies = [ONE, *sample(self._factors, quota // 3), *sample(self._screen.bodies, quota // 6)]
+        bodies += self._screen.most_telling(present, quota // 4, random)
         bodies += sample([simpler for body in present for simpler in _simpler(body)], quota // 3)
         if "mul" in self._grammar.functions:
             pairs = [(factor, body) for body in present if body != ONE for factor in self._factors]
@@ -105,28 +104,42 @@ class Spares:
 class _Screen:
     """Many terms, summed over short spans of the measurements: a cheap stand-in for their effect on a simulation."""
 
-    def __init__(self, recording: Recording, state: int, bodies: list[Expr], order: int, span: int):
+    def __init__(self, recording: Recording, state: int, bodies: list[Expr], order: int):
+        span = max(_SPANS)
         while len(starts := recording.rows(order, span)[:: span * recording.stride]) < _ENOUGH_SUMS and span > 1:
             span //= 2
         starts = starts[:: 1 + len(starts) * span // _SCREENED_POINTS]
-        self._recording, self.bodies = recording, bodies
+        self._recording, self.bodies, self._span = recording, bodies, span
         self._rows = (starts[:, None] + recording.stride * np.arange(span)).ravel()
-        self._window = np.sin(np.pi * np.arange(1, span + 1) / (span + 1))
-        self._target = recording.changes(self._rows)[:, state].reshape(-1, span) @ self._window
-        self._columns = self._summed(bodies)
+        # The shorter spans lie side by side within the longest, so the terms are evaluated once for all.
+        windows = [np.sin(np.pi * np.arange(1, own + 1) / (own + 1)) for own in np.minimum(_SPANS, span)]
+        tiled = [np.kron(np.eye(span // len(window)), window[:, None]) for window in windows]
+        self._windows = [np.pad(own, ((0, span - len(own)), (0, 0))) for own in tiled]
+        self._targets = self._summed(recording.changes(self._rows).T[[state]])
+        self._columns = self._summed(recording.evaluate(bodies, self._rows))
 
-    def most_telling(self, present: list[Expr], count: int) -> list[Expr]:
-        basis = np.linalg.qr(self._summed(present).T)[0]
-        left = 1 - np.sum((self._columns @ basis) ** 2, axis=1)
-        gains = (self._columns @ (self._target - basis @ (self._target @ basis))) ** 2 / np.maximum(left, 1e-9)
-        return [self.bodies[place] for place in np.argsort(-gains * (left > 1e-9), kind="stable")[:count]]
+    def most_telling(self, present: list[Expr], count: int, random: np.random.Generator) -> list[Expr]:
+        """For each span, the terms that add most to the present ones, of which up to two are left out."""
+        telling = []
+        owned = self._summed(self._recording.evaluate(present, self._rows))
+        for (target,), columns, own in zip(self._targets, self._columns, owned, strict=True):
+            basis = np.linalg.qr(own[random.permutation(len(own))[random.integers(3) :]].T)[0]
+            overlaps = columns @ np.column_stack([target - basis @ (target @ basis), basis])
+            left = 1 - np.sum(overlaps[:, 1:] ** 2, axis=1)
+            gains = overlaps[:, 0] ** 2 / np.maximum(left, 1e-9) * (left > 1e-9)
+            telling += [self.bodies[place] for place in np.argsort(-gains, kind="stable")[:count].tolist()]
+        return telling
 
-    def _summed(self, bodies: list[Expr]) -> Floats:
-        """One row of unit length for each body."""
-        values = self._recording.evaluate(bodies, self._rows)
-        values = np.where(np.abs(values) < 1e100, values, 0.0)
-        sums = values.reshape(len(bodies), len(self._target), len(self._window)) @ self._window
-        return sums / (np.linalg.norm(sums, axis=1, keepdims=True) + 1e-300)
+    def _summed(self, values: Floats) -> list[Floats]:
+        """For each span, one row of unit length for each row of values."""
+        found = []
+        for window in self._windows:
+            with np.errstate(all="ignore"):
+                sums = values.reshape(-1, self._span) @ window
+            sums = sums.reshape(len(values), len(self._rows) // self._span * window.shape[1])
+            sums[~(np.abs(sums) < 1e100)] = 0.0
+            found.append(sums / np.sqrt(np.einsum("ij,ij->i", sums, sums) + 1e-300)[:, None])
+        return found
 
 
 @functools.lru_cache(maxsize=4096)

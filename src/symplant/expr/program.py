@@ -12,7 +12,8 @@ from symplant.expr.kernels import NODE, run_backward, run_forward
 from symplant.expr.operators import CODES, NAMES, OPERATORS
 from symplant.expr.tree import Expr, call, number, variable
 
-_CHUNK = 512  # points at a time, so that every node's values stay in the processor's cache
+# Points are taken so many at a time that every node's values stay in the processor's cache.
+_CACHED_VALUES, _LEAST_CHUNK, _MOST_CHUNK = 50_000, 120, 4_000
 
 
 @dataclass(frozen=True)
@@ -80,8 +81,9 @@ class Program:
 
     def _chunks(self, points: Floats) -> Iterator[tuple[slice, Floats]]:
         values = np.empty((0, 0))
-        for start in range(0, points.shape[1], _CHUNK):
-            part = slice(start, min(start + _CHUNK, points.shape[1]))
+        chunk = min(max(_CACHED_VALUES // max(len(self.nodes), 1), _LEAST_CHUNK), _MOST_CHUNK)
+        for start in range(0, points.shape[1], chunk):
+            part = slice(start, min(start + chunk, points.shape[1]))
             if values.shape[1] != part.stop - start:
                 values = np.empty((len(self.nodes), part.stop - start))
             values[: self.inputs] = points[:, part]
