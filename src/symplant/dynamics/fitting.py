@@ -78,12 +78,12 @@ def _fit_for_simulation(whole: Prepared, settings: Settings, earlier: Sketch | N
         identification = Identification(working, plans, settings, earlier)
         if not may_start_again or identification.is_late():
             break
-        slipped = rows[slips(identification.best.sketch.equations, prepared.recording)]
-        if len(slipped) == 0:
+        slipped, have_misled = slips(identification.best.sketch.equations, prepared.recording)
+        whole = whole.broken_at(rows[slipped], SLIPS) if len(slipped) else whole
+        if not have_misled:
             break
-        whole = whole.broken_at(slipped, SLIPS)
         settings = replace(settings, seconds=settings.seconds and identification.seconds_left)
-    horizon = identification.horizon
+    prepared, horizon = excerpt(whole, rows), identification.horizon
     estimate = _estimate(prepared, working, reserved, identification.best.sketch.equations, horizon)
     identification.extend_to(prepared.recording)
     identification.fill_front()

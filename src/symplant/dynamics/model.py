@@ -181,7 +181,9 @@ class Model:
     def band(self, log: Any, warmup: int | None = None, coverage: float = COVERAGE) -> tuple[Floats, Floats]:
         """Lower and upper bounds that should hold this share of the true states during `simulate`."""
         if self.uncertainty is None:
-            raise SymplantError("this model has no uncertainty band; `fit` gives one, unless it learns from selected samples")
+            raise SymplantError(
+                "this model has no uncertainty band; `fit` gives one, unless it learns from selected samples"
+            )
         log, warmup = self.read(log), simulation.checked_warmup(self, warmup)
         states, ahead = simulation.simulate(self, log, warmup)
         others = [simulation.simulate(self, log, warmup, member)[0] for member in self.uncertainty.members]

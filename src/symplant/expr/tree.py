@@ -2,51 +2,45 @@
 
 from __future__ import annotations
 
-import operator
-from collections.abc import Callable, Iterable, Iterator, Mapping
+import threading
+from collections.abc import Callable, Iterable, Mapping
 from typing import TypeVar
+from weakref import WeakValueDictionary
 
 Value = TypeVar("Value")
 _Row = tuple[str, list[int], float, str, int]
+_living: WeakValueDictionary[tuple[object, ...], Expr] = WeakValueDictionary()
+_registering = threading.Lock()
 
 
 class Expr:
     """A constant, a variable, or a row of the operator table applied to `args`.
 
     A variable's `shift` counts samples from now: `x[k-1]` has the name x and the shift -1.
-    Equal subtrees may be one object, so walk with `nodes` or `fold`, which visit each once.
+    Equal expressions are one object, so comparing and hashing them costs nothing. Subtrees are therefore shared:
+    walk with `nodes` or `fold`, which visit each once.
     """
 
-    __slots__ = ("_below", "_hash", "args", "name", "op", "shift", "value")
+    __slots__ = ("__weakref__", "_below", "args", "name", "op", "shift", "value")
+    op: str
+    args: tuple[Expr, ...]
+    value: float
+    name: str
+    shift: int
+    _below: tuple[Expr, ...] | None
 
-    def __init__(self, op: str, args: tuple[Expr, ...] = (), value: float = 0.0, name: str = "", shift: int = 0):
-        self.op, self.args, self.value, self.name, self.shift = op, args, value, name, shift
-        self._below: tuple[Expr, ...] | None = None
-        self._hash = hash((op, args, value, name, shift))
-
-    def __hash__(self) -> int:
-        return self._hash
-
-    def __eq__(self, other: object) -> bool:
-        if self is other:
-            return True
-        if not isinstance(other, Expr) or self._hash != other._hash:
-            return False
-        # Recursion would overflow on a long sum, and compare a shared part once for each path to it.
-        pending, seen = [(self, other)], set()
-        for left, right in pending:
-            if left.op != right.op or left.value != right.value or left.name != right.name:
-                return False
-            if left.shift != right.shift or len(left.args) != len(right.args):
-                return False
-            for first, second in zip(left.args, right.args, strict=True):
-                if first is not second and (pair := (id(first), id(second))) not in seen:
-                    seen.add(pair)
-                    pending.append((first, second))
-        return True
+    def __new__(cls, op: str, args: tuple[Expr, ...] = (), value: float = 0.0, name: str = "", shift: int = 0) -> Expr:
+        fields = op, args, value, name, shift
+        if (known := _living.get(fields)) is not None:
+            return known
+        new = object.__new__(cls)
+        new.op, new.args, new.value, new.name, new.shift = fields
+        new._below = None if args else ()
+        with _registering:
+            return _living.setdefault(fields, new)
 
     def __reduce__(self) -> tuple[Callable[[list[_Row]], Expr], tuple[list[_Row]]]:
-        # Hashes of strings differ between processes, so a copy has to compute its own. Rows keep it from recursing.
+        # Rows keep a long sum from overflowing the stack.
         places = {node: place for place, node in enumerate(self.nodes())}
         rows = [(node.op, [places[arg] for arg in node.args], node.value, node.name, node.shift) for node in places]
         return _from_rows, (rows,)
@@ -99,20 +93,20 @@ class Expr:
     def nodes(self) -> tuple[Expr, ...]:
         """Each distinct subexpression once, operands first."""
         if self._below is None:
-            self._below = tuple(self._walk())[:-1]
+            found: dict[Expr, None] = {}
+            pending = [(self, iter(self.args))]
+            while pending:
+                for arg in pending[-1][1]:
+                    if arg not in found:
+                        if arg._below is None:
+                            pending.append((arg, iter(arg.args)))
+                            break
+                        found |= dict.fromkeys(arg._below)
+                        found[arg] = None
+                else:
+                    found[pending.pop()[0]] = None
+            self._below = tuple(found)[:-1]
         return (*self._below, self)
-
-    def _walk(self) -> Iterator[Expr]:
-        seen: set[Expr] = set()
-        pending = [(self, False)]
-        while pending:
-            node, expanded = pending.pop()
-            if expanded:
-                yield node
-            elif node not in seen:
-                seen.add(node)
-                pending.append((node, True))
-                pending.extend((arg, False) for arg in reversed(node.args))
 
     def fold(self, combine: Callable[[Expr, list[Value]], Value]) -> Value:
         """Compute a result for each node from the results of its operands; return the root's."""
@@ -122,13 +116,13 @@ class Expr:
         return results[self]
 
     def variables(self) -> list[Expr]:
-        return [node for node in self.nodes() if node.is_variable]
+        return [node for node in self.nodes() if node.op == "variable"]
 
     def substitute(self, replacements: Mapping[Expr, Expr]) -> Expr:
         def rebuild(node: Expr, args: list[Expr]) -> Expr:
             if node in replacements:
                 return replacements[node]
-            return node if all(map(operator.is_, args, node.args)) else Expr(node.op, tuple(args))
+            return node if tuple(args) == node.args else Expr(node.op, tuple(args))
 
         return self.fold(rebuild) if replacements else self
 
@@ -138,7 +132,7 @@ class Expr:
         while rest.op in ("add", "sub"):
             found.append(rest.args[1] if rest.op == "add" else -rest.args[1])
             rest = rest.args[0]
-        return [term for term in (rest, *reversed(found)) if term != number(0)]
+        return [term for term in (rest, *reversed(found)) if not (term.is_constant and term.value == 0)]
 
 
 def _from_rows(rows: list[_Row]) -> Expr:
