@@ -78,6 +78,17 @@ def test_contradicting_priors_are_named_and_no_others(priors):
     assert [line.strip() for line in str(caught.value).splitlines()[1:]] == priors
 
 
+@pytest.mark.parametrize("variables", [1, 3])
+def test_a_contradiction_at_the_end_of_a_long_list_is_named(variables):
+    """With three variables the common grid is thinned, and the statements are tried in pairs."""
+    harmless = [f"increasing(y, x0) when x{k % variables} >= {k / 50 - 1}" for k in range(45)]
+    where = " and ".join(f"0.5 <= x{k} <= 0.501" for k in range(variables))
+    clash = ["y >= 2 when x0 >= 0.4", f"y <= 1 when {where}"]
+    with pytest.raises(SymplantError, match="contradict each other") as caught:
+        SymbolicRegressor(priors=[*harmless, "y >= -9", *clash]).fit(np.eye(3) * 2 - 1, np.zeros(3))
+    assert [line.strip() for line in str(caught.value).splitlines()[1:]] == clash
+
+
 def test_priors_that_no_model_meets_give_no_model():
     priors = ["y == 0 when x0 <= 0", "y == 1 when x0 >= 0.5"]
     with pytest.raises(SymplantError, match="no model that was found meets these priors"):

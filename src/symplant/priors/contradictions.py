@@ -5,8 +5,8 @@ programme. If that has no solution, neither has the search.
 """
 
 import math
-from collections.abc import Sequence
-from itertools import combinations
+from collections.abc import Iterator, Sequence
+from itertools import combinations, islice
 
 import numpy as np
 
@@ -28,17 +28,43 @@ def refuse_contradictions(demands: Demands) -> None:
         return  # zero meets them all
     grid = _Grid(conditions)
     suspects = list(dict.fromkeys(condition.prior for condition in conditions))
-    if grid.is_met(suspects):
-        # A grid that had to be thinned may have missed where two statements meet.
-        pairs = [] if grid.is_whole else list(combinations(suspects, 2))[:_MOST_PAIRS]
-        for pair in pairs:
-            if not _Grid([condition for condition in conditions if condition.prior in pair]).is_met(pair):
-                raise _refusal(pair)
-        return
-    for prior in list(suspects):
-        if not grid.is_met(rest := [other for other in suspects if other is not prior]):
-            suspects = rest
-    raise _refusal(suspects)
+    if not grid.is_met(suspects):
+        raise _refusal(_culprits(grid, suspects))
+    # A grid that had to be thinned may have missed where two statements meet.
+    for pair in () if grid.is_whole else islice(_doubtful_pairs(demands), _MOST_PAIRS):
+        finer = _Grid([condition for condition in conditions if condition.prior in pair])
+        if not finer.is_met(pair):
+            raise _refusal(_culprits(finer, pair))
+
+
+def _culprits(grid: "_Grid", suspects: Sequence[Prior]) -> Sequence[Prior]:
+    """Some that still contradict each other, none of which can be spared. Dropping whole blocks takes few tests."""
+    size = len(suspects)
+    while size > 1:
+        size = (size + 1) // 2
+        for block in [suspects[first : first + size] for first in range(0, len(suspects), size)]:
+            if not grid.is_met(rest := [prior for prior in suspects if prior not in block]):
+                suspects = rest
+    return suspects
+
+
+def _doubtful_pairs(demands: Demands) -> Iterator[tuple[Prior, Prior]]:
+    """Those that no constant meets."""
+    constants: dict[Prior, tuple[float, float]] = {}
+    for condition in demands.hard:
+        probes, (low, high) = demands.pools[condition], constants.get(condition.prior, (-math.inf, math.inf))
+        slope = probes.factors.sum(axis=1)
+        slope[np.abs(slope) < 1e-9 * probes.leverage] = 0.0
+        for side in (1, -1) if condition.is_equality else (1,):
+            rise, offset = side * slope, side * probes.offset
+            low = math.inf if np.any(offset[rise == 0] < 0) else low
+            low = float(np.max(-offset[rise > 0] / rise[rise > 0], initial=low))
+            high = float(np.min(-offset[rise < 0] / rise[rise < 0], initial=high))
+        constants[condition.prior] = low, high
+    for first, second in combinations(constants, 2):
+        lows, highs = zip(constants[first], constants[second], strict=True)
+        if max(lows) > min(highs) or max(lows) == math.inf:
+            yield first, second
 
 
 def _refusal(priors: Sequence[Prior]) -> SymplantError:
