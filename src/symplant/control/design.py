@@ -8,8 +8,9 @@ from numpy.typing import ArrayLike
 
 from symplant.base.errors import SymplantError, check_count, suggest, warn
 from symplant.base.workers import interrupted, interruptible
-from symplant.control.evaluation import Outcome, Plant, evaluate
+from symplant.control.evaluation import Plant, evaluate
 from symplant.control.fuzzy import fuzzy_iteration, suits_a_grid
+from symplant.control.outcome import Outcome
 from symplant.control.policy import Policy
 from symplant.control.probing import prepare, warn_of_extrapolation
 from symplant.control.process import Process

@@ -12,7 +12,7 @@ from symplant.base.arrays import Floats
 from symplant.base.errors import SymplantError, suggest
 from symplant.base.files import PathLike, replacing
 from symplant.control.axes import Axis, mesh
-from symplant.control.evaluation import Outcome
+from symplant.control.outcome import Outcome
 from symplant.control.policy import Policy
 
 _PIXELS = 121  # along each side of a map

@@ -15,12 +15,13 @@ from symplant.control.formulas import count_parameters, formula_lines
 from symplant.control.grid import Grid
 from symplant.control.kernels import ACTION, SUCCESSOR, WORTH
 from symplant.control.lookahead import Lookahead
+from symplant.control.outcome import Outcome
 from symplant.control.process import Process
 from symplant.expr import Expr
 from symplant.expr.program import Program
 
 if TYPE_CHECKING:
-    from symplant.control.evaluation import Outcome, Plant
+    from symplant.control.evaluation import Plant
 
 
 class _Scratch(threading.local):
@@ -110,13 +111,13 @@ class Policy:
 
     def evaluate(
         self, plant: "Plant | None" = None, starts: ArrayLike | None = None, steps: int | None = None
-    ) -> "Outcome":
+    ) -> Outcome:
         """Run in closed loop on the policy's own model, another `Model`, or a function `plant(state, inputs)`."""
         from symplant.control.evaluation import evaluate
 
         return evaluate(self, plant, starts, steps)
 
-    def plot(self, path: PathLike | None = None, outcome: "Outcome | None" = None, over: Sequence[str] = ()) -> Any:
+    def plot(self, path: PathLike | None = None, outcome: Outcome | None = None, over: Sequence[str] = ()) -> Any:
         """A Matplotlib figure of the value function and the policy `over` two states, and of closed-loop runs."""
         from symplant.control.plots import plot_policy
 

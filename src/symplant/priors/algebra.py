@@ -2,10 +2,10 @@
 
 import math
 
-from symplant.expr import OPERATORS, Expr, number, simplify, total
+from symplant.expr import OPERATORS, Expr, simplify, total
 from symplant.expr.simplification import expand
+from symplant.priors.conditions import ONE
 
-_ONE = number(1)
 _MAX_FRACTION_NODES = 600
 
 
@@ -31,9 +31,9 @@ def without_point_switches(expr: Expr) -> Expr:
 
     def rebuild(node: Expr, args: list[Expr]) -> Expr:
         if node.op == "sign" and args[0].op in ("abs", "square"):
-            return _ONE
+            return ONE
         if len(args) == 1 and args[0].op == "sign" and OPERATORS[node.op].parity == 1:
-            return Expr(node.op, (_ONE,))
+            return Expr(node.op, (ONE,))
         return Expr(node.op, tuple(args)) if args else node
 
     return expr.fold(rebuild)
@@ -43,8 +43,8 @@ def over_one_denominator(expr: Expr) -> Expr:
     """`a - a*b/(a + b)` as `a**2/(a + b)`, whose sign is plain to see."""
 
     def fraction(node: Expr, args: list[tuple[Expr, Expr]]) -> tuple[Expr, Expr]:
-        if node.op not in ("add", "sub", "mul", "div") or (node.op != "div" and args[0][1] == args[1][1] == _ONE):
-            return node, _ONE
+        if node.op not in ("add", "sub", "mul", "div") or (node.op != "div" and args[0][1] == args[1][1] == ONE):
+            return node, ONE
         (a, b), (c, d) = args
         if node.op in ("mul", "div"):
             return (a * c, b * d) if node.op == "mul" else (a * d, b * c)

@@ -125,9 +125,10 @@ class Enforcer:
             if rows is None or (step := nearest(centre, metric, *rows)) is None:
                 return None
             values[is_free] += step / units
-            if self.holds(values):
-                return values
-            if round_ and not np.abs(step).max(initial=0.0) > 1e-15 and not self._has_learnt:
+            if self._holds_on_probes(values):
+                if self._survives_hunt(values):
+                    return values
+            elif round_ and not np.abs(step).max(initial=0.0) > 1e-15:
                 return None
         return None
 
@@ -175,7 +176,6 @@ class Enforcer:
         return lambda points: program(with_values(points, values))[0]
 
     def _holds_on_probes(self, values: Floats) -> bool:
-        self._has_learnt = False
         for condition, probes in self._probes.items():
             function = self._function(condition, values)
             broken, sizes = probes.violations(function, condition.is_equality, self._bound[condition].unit)
@@ -185,14 +185,15 @@ class Enforcer:
 
     def _survives_hunt(self, values: Floats) -> bool:
         """An equality that holds on hundreds of points hardly ever fails elsewhere, so it is left to the check."""
+        survives = True
         for condition, (_, unit) in self._bound.items():
             if condition.is_equality:
                 continue
             catch = hunt(condition, self._function(condition, values), unit, _TOLERANCE, _HUNTED_POINTS, self._random)
             if catch.counterexamples is not None:
                 self.learn({condition: catch.counterexamples})
-                self._has_learnt = True
-        return not self._has_learnt
+                survives = False
+        return survives
 
 
 def with_values(points: Floats, values: Floats) -> Floats:

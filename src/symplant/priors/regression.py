@@ -77,13 +77,7 @@ class GuidedRegression:
         found = settler.contenders([(-math.inf, [(0.0, ONE)]), *ranked])
         self._best = settler.first_sound(found)
         if self.demands.hard and not interrupted():
-            budget = Budget(_REFERENCE_WORK, seconds and (1 - _SEARCH_SHARE) / 3 * seconds)
-            problem = plain.problem(SEARCH_ROWS)
-            budget = replace(budget, work=min(budget.work, 0.02 + 2e-4 * problem.samples))
-            free = search(problem, None, budget, plain.seed, plain.method)[0].best
-            warn_of_conflicts(
-                self.demands, free, self.demands.function(self._best.expr), settler.points, settler.target
-            )
+            self._compare_with_a_free_fit(seconds and (1 - _SEARCH_SHARE) / 3 * seconds)
         return self._best
 
     @cached_property
@@ -95,6 +89,13 @@ class GuidedRegression:
         ]
         kept = _undominated([self._best, *filter(None, map(self._settler.checked, _undominated(settled)))])
         return kept if self._best in kept else sorted([*kept, self._best], key=lambda candidate: candidate.expr.size)
+
+    def _compare_with_a_free_fit(self, seconds: float | None) -> None:
+        plain, settler = self.plain, self._settler
+        problem = plain.problem(SEARCH_ROWS)
+        budget = Budget(min(_REFERENCE_WORK, 0.02 + 2e-4 * problem.samples), seconds)
+        free = search(problem, None, budget, plain.seed, plain.method)[0].best
+        warn_of_conflicts(self.demands, free, self.demands.function(self._best.expr), settler.points, settler.target)
 
     def _terms(self, formula: Formula) -> Weighted:
         terms = zip(formula.weights.tolist(), formula.terms.expressions(self._features), strict=True)

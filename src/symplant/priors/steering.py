@@ -111,9 +111,8 @@ class SteeredTrial(NamedTuple):
         """Search in slices. After each, the priors count for more, and also where the best model broke them."""
         steering, state = self.steering.drawn(np.random.default_rng(self.seed)), None
         for stage, (share, strength) in enumerate(_SLICES):
-            budget = Budget(share * self.budget.work, self.budget.seconds and share * self.budget.seconds)
             problem = steering.extend(self.problem, strength, self.soft_strength)
-            front, state = search(problem, state, budget, (*self.seed, stage), self.method)
+            front, state = search(problem, state, self.budget.times(share), (*self.seed, stage), self.method)
             if stage + 1 < len(_SLICES):
                 steering = steering.corrected(front.best)
         return front
