@@ -1,7 +1,10 @@
 """Spreading independent jobs over cores or machines, and stopping them on Ctrl-C without losing their results."""
 
+import math
+import operator
 import signal
 import threading
+import time
 import warnings
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -9,7 +12,7 @@ from contextlib import closing, contextmanager
 from contextvars import ContextVar
 from functools import partial
 from itertools import takewhile
-from typing import TypeVar
+from typing import TypeVar, cast
 
 from symplant.base import progress
 from symplant.base.errors import SymplantError, warn
@@ -18,6 +21,7 @@ Job = TypeVar("Job")
 Result = TypeVar("Result")
 
 _CONNECTION_SECONDS = 10
+_LEAST_SECONDS = 1e-3
 _interrupt = threading.Event()
 _own_pool = ContextVar[ThreadPoolExecutor | None]("the pool that this thread works in", default=None)
 
@@ -25,6 +29,20 @@ _own_pool = ContextVar[ThreadPoolExecutor | None]("the pool that this thread wor
 def interrupted() -> bool:
     """Whether the user has asked to stop. Long work looks between slices and returns what it has."""
     return _interrupt.is_set()
+
+
+class Deadline:
+    """When to hand in what there is: after so many seconds, if any are given, or on Ctrl-C."""
+
+    def __init__(self, seconds: float | None):
+        self._end = math.inf if seconds is None else time.perf_counter() + seconds
+
+    @property
+    def seconds_left(self) -> float:
+        return max(self._end - time.perf_counter(), _LEAST_SECONDS)
+
+    def is_past(self) -> bool:
+        return interrupted() or time.perf_counter() > self._end
 
 
 @contextmanager
@@ -77,6 +95,11 @@ def spread(
             return _gathered(pool.map(function, items), advance)
     finally:
         pool.shutdown(wait=False, cancel_futures=True)
+
+
+def alongside(first: Callable[[], Result], second: Callable[[], object], jobs: int | None) -> Result:
+    """Make both calls, at the same time if there is a core for each, and return the result of the first."""
+    return cast(Result, spread(operator.call, [first, second], jobs)[0])
 
 
 def _shared(pool: ThreadPoolExecutor, function: Callable[[Job], Result], items: Sequence[Job]) -> list[Result]:

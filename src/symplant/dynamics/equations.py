@@ -3,6 +3,7 @@
 import math
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
+from functools import cached_property
 
 from symplant.base.errors import SymplantError
 from symplant.expr import Expr, call, number, quoted, to_text, variable
@@ -66,7 +67,7 @@ class Equations:
     def history_rows(self) -> int:
         return (self.order - 1) * self.stride + 1
 
-    @property
+    @cached_property
     def size(self) -> int:
         return sum(side.size for side in self.right_sides)
 

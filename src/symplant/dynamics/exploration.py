@@ -3,7 +3,6 @@
 import math
 from collections.abc import Collection, Sequence
 from itertools import chain
-from operator import methodcaller
 from typing import NamedTuple
 
 import numpy as np
@@ -11,13 +10,13 @@ import numpy as np
 from symplant.base.arrays import Floats
 from symplant.base.workers import distribute, spread, worker_count
 from symplant.dynamics.rarity import favouring_rare, rarities
-from symplant.dynamics.regressors import Regressors, order_of
+from symplant.dynamics.regressors import Legend, Regressors, order_of
 from symplant.dynamics.settings import Settings
-from symplant.dynamics.sketch import Limit, Term, terms_of
-from symplant.dynamics.stops import end_stops
+from symplant.dynamics.sketch import Limit, Sketch, Term, terms_of
+from symplant.dynamics.stops import end_stops, with_pressed_stops
 from symplant.dynamics.structure import Plan
 from symplant.priors.steering import SteeredTrial
-from symplant.search import Budget, Front, Grammar
+from symplant.search import Budget, Grammar
 from symplant.selection.loop import Trial
 
 _SEARCH_POINTS = 1_500
@@ -44,12 +43,24 @@ _KINDS = (
 
 
 class Finding(NamedTuple):
-    """What one run over all states has found: its best terms, and those of a smaller model."""
+    """What one run over all states has found: its best equations, and smaller ones."""
 
     plan: Plan
-    best: list[Term]
-    thrifty: list[Term]
-    limits: tuple[Limit, ...]
+    best: Sketch
+    thrifty: Sketch
+
+
+class _Errand(NamedTuple):
+    """One run for one equation, with all that another machine needs to make it."""
+
+    trial: Trial | SteeredTrial
+    legend: Legend
+
+    def run(self) -> tuple[list[Term], list[Term]]:
+        """The best terms, and those of a smaller model."""
+        front, thrift = self.trial.run(), max(_THRIFT, self.trial.problem.samples / 50)
+        thrifty = min(front, key=lambda formula: formula.score + (thrift - 1) * formula.charge)
+        return terms_of(front.best, self.legend), terms_of(thrifty, self.legend)
 
 
 def explore(plans: Sequence[Plan], settings: Settings, seconds: float | None, slow: Collection[str]) -> list[Finding]:
@@ -61,21 +72,26 @@ def explore(plans: Sequence[Plan], settings: Settings, seconds: float | None, sl
     share = seconds and seconds * min(worker_count(settings.jobs), len(jobs)) / len(jobs)
     limits, rarity = end_stops(plans[0].recording), rarities(plans[0].recording)
 
-    def posed(job: tuple[int, int, int]) -> tuple[Regressors, Trial | SteeredTrial | None]:
+    def posed(job: tuple[int, int, int]) -> _Errand | None:
         plan, run, state = job
         kind = _KINDS[run % len(_KINDS)]
         hidden = frozenset(() if kind.sees_slow_levels else slow)
         regressors = Regressors(plans[plan].recording, states[state], plans[plan].taps[state], hidden)
         own_limits = [limit for limit in limits if limit.state == state]
-        return regressors, _trial(regressors, kind, own_limits, rarity, settings, share, (settings.seed, *job))
+        trial = _trial(regressors, kind, own_limits, rarity, settings, share, (settings.seed, *job))
+        return trial and _Errand(trial, regressors.legend)
 
-    pairs = spread(posed, jobs, settings.jobs)
-    fronts = iter(distribute(methodcaller("run"), [trial for _, trial in pairs if trial], settings.jobs, "searching"))
-    found = (_offers(regressors, trial, next(fronts)) if trial else ([], []) for regressors, trial in pairs)
+    def sketch_of(plan: Plan, equations: Sequence[list[Term]]) -> Sketch:
+        sketch = Sketch(plan.recording.frame(), tuple(chain(*equations)), limits)
+        return with_pressed_stops(sketch if settings.guide is None else settings.guide.whole(sketch), plan.recording)
+
+    errands = spread(posed, jobs, settings.jobs)
+    outcomes = iter(distribute(_Errand.run, list(filter(None, errands)), settings.jobs, "searching"))
+    found = (next(outcomes) if errand else ([], []) for errand in errands)
     findings = []
     for plan, _ in runs:
-        best, thrifty = (list(chain(*terms)) for terms in zip(*(next(found) for _ in states), strict=True))
-        findings.append(Finding(plans[plan], best, thrifty, limits))
+        best, thrifty = zip(*(next(found) for _ in states), strict=True)
+        findings.append(Finding(plans[plan], sketch_of(plans[plan], best), sketch_of(plans[plan], thrifty)))
     return findings
 
 
@@ -115,9 +131,3 @@ def _trial(
     if guide is not None and regressors.state in guide.knowledge.states:
         return SteeredTrial(problem, guide.steering(regressors), budget, seed, settings.method)
     return Trial(problem, budget, seed, settings.method)
-
-
-def _offers(regressors: Regressors, trial: Trial | SteeredTrial, front: Front) -> tuple[list[Term], list[Term]]:
-    thrift = max(_THRIFT, trial.problem.samples / 50)
-    thrifty = min(front, key=lambda formula: formula.score + (thrift - 1) * formula.charge)
-    return terms_of(front.best, regressors), terms_of(thrifty, regressors)

@@ -2,6 +2,7 @@
 
 from collections.abc import Collection
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -9,14 +10,16 @@ from threadpoolctl import threadpool_limits
 
 from symplant.base.arrays import Bools
 from symplant.base.errors import warn
-from symplant.base.workers import interruptible, on_cluster
+from symplant.base.workers import Deadline, alongside, interruptible, on_cluster
 from symplant.dynamics import structure
+from symplant.dynamics.alternatives import front_of, uncertainty_of
 from symplant.dynamics.briefing import guided, with_knowledge_read
 from symplant.dynamics.certification import certified, sound_equations, with_soft_points
 from symplant.dynamics.equations import Equations
 from symplant.dynamics.evaluation import Evaluation, evaluate_track
 from symplant.dynamics.excerpts import excerpt, excerpt_rows
-from symplant.dynamics.finishing import finished, front_of, uncertainty_of
+from symplant.dynamics.finishing import finished
+from symplant.dynamics.growth import shrink
 from symplant.dynamics.identification import Identification
 from symplant.dynamics.linear import linear_model
 from symplant.dynamics.model import Model
@@ -71,30 +74,31 @@ def _split(recording: Recording, seed: int) -> tuple[Recording, Bools]:
 
 def _fit_for_simulation(whole: Prepared, settings: Settings, earlier: Sketch | None, unread: Collection[str]) -> Model:
     rows = np.arange(len(whole.log)) if settings.select == "all" else excerpt_rows(whole.recording, settings.seed)
+    deadline = Deadline(settings.seconds)
     for may_start_again in (True, False):
         prepared = excerpt(whole, rows)
         working, reserved = _split(prepared.recording, settings.seed)
         plans = [plan.without(unread) for plan in plans_for(prepared.log, working, settings)]
-        identification = Identification(working, plans, settings, earlier)
-        if not may_start_again or identification.is_late():
+        identification = Identification(working, plans, settings, deadline, earlier)
+        if not may_start_again or deadline.is_past():
             break
         slipped, have_misled = slips(identification.best.sketch.equations, prepared.recording)
         whole = whole.broken_at(rows[slipped], SLIPS) if len(slipped) else whole
         if not have_misled:
             break
-        settings = replace(settings, seconds=settings.seconds and identification.seconds_left)
-    prepared, horizon = excerpt(whole, rows), identification.horizon
+    prepared, horizon = excerpt(whole, rows), identification.rules.horizon
     estimate = _estimate(prepared, working, reserved, identification.best.sketch.equations, horizon)
     identification.extend_to(prepared.recording)
-    identification.fill_front()
-    equations = sound_equations(identification, finished(identification, whole.recording))
+    fill_front = partial(shrink, identification.judge, identification.best, deadline)
+    equations = alongside(partial(finished, identification, whole.recording), fill_front, settings.jobs)
+    equations = sound_equations(identification, equations)
     return replace(
         model_of(whole, equations, horizon),
         front=with_soft_points(front_of(identification, equations), identification),
         baseline=linear_model(equations, prepared.recording.complete),
         uncertainty=uncertainty_of(identification, estimate),
         estimate=estimate,
-        notes=(_UNSTABLE.format(horizon),) if identification.is_unstable else (),
+        notes=(_UNSTABLE.format(horizon),) if identification.rules.is_unstable else (),
     )
 
 
@@ -133,7 +137,7 @@ def selection_plan(log: Log, recording: Recording, settings: Settings) -> struct
     plans = plans_for(log, recording, settings, strided=False)
     if len(plans) == 1:
         return plans[0]
-    quick = Identification(recording, plans, replace(settings, effort=0.25, seconds=None))
+    quick = Identification(recording, plans, replace(settings, effort=0.25, seconds=None), Deadline(None))
     sides = quick.best.sketch.equations.right_sides
     taps = [
         tuple(dict.fromkeys([*shortest, *side.variables()]))

@@ -4,16 +4,20 @@ The sensitivities give the effect of hundreds of spare terms at once, without si
 changes on that linearised problem, and keeps them only if the refined equations really score better.
 """
 
-from collections.abc import Callable, Mapping, Sequence
+import math
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
+from numpy.random import Generator
 
+from symplant.base.workers import Deadline, spread
 from symplant.dynamics.judging import Judge, Verdict, ranked
 from symplant.dynamics.linearised import Linearised, Move
 from symplant.dynamics.regressors import order_of
+from symplant.dynamics.settings import Settings
 from symplant.dynamics.sketch import Sketch, Term, is_kinematic
-from symplant.dynamics.spares import Spares
+from symplant.dynamics.spares import Spares, Stock
 
 _DRAWN = 200  # spare terms at a time, over all states
 _EVALUATIONS = 10
@@ -24,35 +28,49 @@ _DISCOUNT = 0.25
 @dataclass(frozen=True)
 class Growth:
     judge: Judge
-    spares: Mapping[int, Spares]  # for the states whose equations may take new terms
-    max_terms: int
-    is_late: Callable[[], bool]
+    stock: Stock
+    states: Sequence[str]  # whose equations may take new terms
+    settings: Settings
+    deadline: Deadline
 
-    def run(self, verdict: Verdict, rounds: int, seed: Sequence[int]) -> Verdict:
-        random, failures, refused = np.random.default_rng(seed), 0, set[tuple[int, object]]()
+    def of_each(self, starts: Sequence[Verdict], rounds: int) -> list[Verdict]:
+        if self.deadline.is_past():
+            return ranked(starts)
+        spares, settings = self.stock.of((start.sketch.frame.stride for start in starts), self.states), self.settings
+        rounds = math.ceil(rounds * math.sqrt(settings.effort))
+
+        def grown(place: int) -> Verdict:
+            frame = starts[place].sketch.frame
+            own = {frame.states.index(state): spares[frame.stride, state] for state in self.states}
+            return self._grown(starts[place], own, rounds, np.random.default_rng((settings.seed, rounds, place)))
+
+        return ranked(spread(grown, range(len(starts)), settings.jobs, "refining"))
+
+    def _grown(self, verdict: Verdict, spares: Mapping[int, Spares], rounds: int, random: Generator) -> Verdict:
+        failures, refused, max_terms = 0, set[tuple[int, object]](), self.settings.grammar.terms
         for _ in range(rounds):
-            if self.is_late() or failures >= _FAILED_ROUNDS:
+            if self.deadline.is_past() or failures >= _FAILED_ROUNDS:
                 break
-            offered = [term for term in self._offers(verdict.sketch, random) if term[::2] not in refused]
+            offered = [term for term in self._offers(verdict.sketch, spares, random) if term[::2] not in refused]
             linearised = Linearised(self.judge, verdict.sketch, offered)
-            path = linearised.improvements(self.max_terms, refused)
+            path = linearised.improvements(max_terms, refused)
             outcome = _verdict_at(linearised, path)
             if not _is_better(outcome, verdict) and len(path) > 1:
                 outcome = _verdict_at(linearised, path[:1])
             if not _is_better(outcome, verdict):
                 refused |= {move.term[::2] for move in path[:1]}
-                outcome = _overshot(linearised, self.max_terms)
+                outcome = _overshot(linearised, max_terms)
             failures += 1
             if outcome is not None and _is_better(outcome, verdict):
                 failures *= outcome.score > verdict.score - 1
                 verdict = outcome
         return verdict
 
-    def _offers(self, sketch: Sketch, random: np.random.Generator) -> list[Term]:
+    def _offers(self, sketch: Sketch, spares: Mapping[int, Spares], random: Generator) -> list[Term]:
         order, offers = self.judge.orders[sketch.frame.stride], []
-        for state, spares in self.spares.items():
+        for state, source in spares.items():
             if not is_kinematic(own := sketch.of_state(state)):
-                bodies = spares.draw([term.body for term in own], _DRAWN // len(self.spares), random)
+                bodies = source.draw([term.body for term in own], _DRAWN // len(spares), random)
                 offers += [Term(state, 0.0, body) for body in bodies if order_of(body.variables()) <= order]
         return self.judge.admissible(offers)
 
@@ -75,9 +93,9 @@ def _verdict_at(linearised: Linearised, path: Sequence[Move]) -> Verdict | None:
     return linearised.judge.judge(linearised.sketch_of(path[-1].active), _EVALUATIONS) if path else None
 
 
-def shrink(judge: Judge, verdict: Verdict, is_late: Callable[[], bool]) -> None:
+def shrink(judge: Judge, verdict: Verdict, deadline: Deadline) -> None:
     """Judge ever smaller versions, each without the third of the terms that matters least."""
-    while len(verdict.sketch.free_terms) > len(verdict.errors) and not is_late():
+    while len(verdict.sketch.free_terms) > len(verdict.errors) and not deadline.is_past():
         linearised = Linearised(judge, verdict.sketch)
         active = linearised.active.copy()
         for _ in range(max(1, len(verdict.sketch.free_terms) // 3)):

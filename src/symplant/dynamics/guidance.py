@@ -207,7 +207,7 @@ class Guide:
             return list(known.fixed)
         points, target = recording.read(demands.leaves, rows), recording.changes(rows)[:, state]
         settler = Settler(demands, points, target, sum_of(known.fixed))
-        choices = ([*known.kept, *known.guessed, *terms_of(formula, regressors)] for formula in formulas)
+        choices = ([*known.kept, *known.guessed, *terms_of(formula, regressors.legend)] for formula in formulas)
         settled = (settler.settled([term[1:3] for term in terms]) for terms in choices)
         by_score = (sorted(candidates, key=lambda candidate: candidate.score) for candidates in settled)
         return weighted_terms(state, settler.first_sound(chain.from_iterable(by_score)).expr)

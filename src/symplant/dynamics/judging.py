@@ -20,7 +20,7 @@ _FEWEST_ERRORS, _MOST_ERRORS = (10.0, 70.0), 400.0
 _MOST_ROWS_PER_ERROR = 14.0
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Verdict:
     sketch: Sketch
     log_errors: Floats  # cross-validated, by state
@@ -29,7 +29,7 @@ class Verdict:
     independent: Floats  # how many independent errors these residuals amount to, by state
     misses: Floats = field(repr=False)  # cross-validated, at each step of the course
 
-    @property
+    @functools.cached_property
     def score(self) -> float:
         """In nats; lower is better."""
         return float(self.state_scores.sum()) + PER_STRIDE * (self.sketch.frame.stride > 1)

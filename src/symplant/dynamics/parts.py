@@ -10,12 +10,14 @@ from functools import cached_property
 
 import numpy as np
 
+from symplant.base.arrays import Floats
 from symplant.dynamics.exploration import Finding
 from symplant.dynamics.regressors import Recording
 from symplant.dynamics.sketch import Sketch
 from symplant.dynamics.track import Track
 
 _MOST_STATES = 4  # in a part
+_GROWN_TOGETHER = 6  # equations that may take new terms once the parts are put together
 _COUPLED = 0.5  # the share of runs in which one equation has to read the other's state
 
 
@@ -26,7 +28,7 @@ def parts_of(recording: Recording, findings: Sequence[Finding]) -> list["Part"]:
         return [Part(recording, tuple(range(count)))]
     reads = np.zeros((count, count))
     for found in findings:
-        pairs = {(term.state, leaf.name) for term in found.thrifty for leaf in term.body.variables()}
+        pairs = {(term.state, leaf.name) for term in found.thrifty.terms for leaf in term.body.variables()}
         for state, name in pairs:
             if name in names:
                 reads[state, names.index(name)] += 1
@@ -75,3 +77,11 @@ def joined(whole: Sketch, parts: Sequence[Part], sketches: Sequence[Sketch]) -> 
     wide = [sketch.renumbered(whole.frame, dict(enumerate(part.states))) for part, sketch in pairs]
     terms, limits = (term for own in wide for term in own.terms), (limit for own in wide for limit in own.limits)
     return Sketch(whole.frame, tuple(terms), tuple(limits))
+
+
+def most_dependent(parts: Sequence[Part], errors_alone: Sequence[Floats], errors_together: Floats) -> tuple[str, ...]:
+    """The few states whose errors grow most when the other states are simulated too, rather than measured."""
+    alone = np.empty(len(errors_together))
+    alone[[state for part in parts for state in part.states]] = np.concatenate(errors_alone)
+    worst = np.argsort(alone / np.maximum(errors_together, 1e-300), kind="stable")[:_GROWN_TOGETHER]
+    return tuple(parts[0].whole.states[state] for state in sorted(worst))

@@ -4,6 +4,7 @@ import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
 
@@ -11,7 +12,7 @@ from symplant.base.arrays import Floats, Ints
 from symplant.dynamics.equations import Equations
 from symplant.dynamics.readings import from_origin
 from symplant.dynamics.track import Track
-from symplant.expr import Expr, call, variable
+from symplant.expr import Expr, call
 from symplant.expr.program import Program
 from symplant.search import Grammar, Problem
 from symplant.search.layout import Rows
@@ -118,6 +119,13 @@ def order_of(taps: Sequence[Expr]) -> int:
     return 1 - min([0, *(tap.shift for tap in taps)])
 
 
+class Legend(NamedTuple):
+    """What a search's target and variables stand for."""
+
+    state: int
+    features: list[Expr]
+
+
 @dataclass(frozen=True)
 class Regressors:
     """What one equation's search sees: `features`, made of taps of the signals."""
@@ -145,9 +153,8 @@ class Regressors:
         return tuple(i for i, feature in enumerate(self.features) if feature.op == "radians" or feature.name in periods)
 
     @property
-    def stand_ins(self) -> list[Expr]:
-        """Variables for the features, under which a found formula is simplified without taking features apart."""
-        return [feature if feature.is_variable else variable(f" {feature}") for feature in self.features]
+    def legend(self) -> Legend:
+        return Legend(self.recording.states.index(self.state), self.features)
 
     def samples(self, rows: Ints) -> Samples:
         column = self.recording.states.index(self.state)

@@ -1,7 +1,6 @@
 """Learning each equation from a few selected samples."""
 
 import math
-import time
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
@@ -12,7 +11,7 @@ import numpy as np
 from symplant.base import progress
 from symplant.base.arrays import Ints
 from symplant.base.errors import SymplantError, check_positive, suggest
-from symplant.base.workers import distribute, interrupted
+from symplant.base.workers import Deadline, distribute, interrupted
 from symplant.dynamics.equations import Equations
 from symplant.dynamics.preparation import TooFewSamples
 from symplant.dynamics.rarity import favouring_rare, rarities
@@ -69,7 +68,11 @@ class Pool:
         return selectors
 
     def equations(self, formulas: Sequence[Formula]) -> Equations:
-        terms = [term for pair in zip(formulas, self.regressors, strict=True) for term in terms_of(*pair)]
+        terms = [
+            term
+            for formula, own in zip(formulas, self.regressors, strict=True)
+            for term in terms_of(formula, own.legend)
+        ]
         return Sketch(self.recording.frame(), tuple(terms)).equations
 
 
@@ -86,14 +89,14 @@ class SelectiveFit:
 
     def run(self, model_of: Callable[[Equations], "Model"]) -> Equations:
         """Iterate until there are enough samples, the threshold is met, or the user's criterion says to stop."""
-        stop, deadline = self.settings.stop, time.perf_counter() + (self.settings.seconds or math.inf)
+        stop, deadline = self.settings.stop, Deadline(self.settings.seconds)
         with progress.bar("selecting", self.pool.schedule.ni) as advance:
             while short := [state for state in self._unmet() if self._missing(state) > 0]:
                 if self._needs_models:
                     self._learn(short)
                     if interrupted() or (stop is not None and stop(model_of(self._equations()))):
                         return self._equations()
-                is_late = time.perf_counter() > deadline
+                is_late = deadline.is_past()
                 for state in set(short) & set(self._unmet()):
                     count = self._missing(state) if is_late else min(self.pool.schedule.ns, self._missing(state))
                     self._selectors[state].take(count, self._rounds.get(state))

@@ -10,7 +10,7 @@ import numpy as np
 from symplant.base.arrays import Floats
 from symplant.dynamics.equations import Equations, with_limits, without_limits
 from symplant.dynamics.readings import is_bracket, is_origin
-from symplant.dynamics.regressors import Regressors
+from symplant.dynamics.regressors import Legend
 from symplant.expr import Expr, number, simplify, total, variable
 from symplant.expr.tree import is_negative
 from symplant.search import Formula
@@ -34,11 +34,12 @@ class Limit(NamedTuple):
     level: float
 
 
-def terms_of(formula: Formula, regressors: Regressors) -> list[Term]:
-    state = regressors.recording.states.index(regressors.state)
-    features = dict(zip(regressors.stand_ins, regressors.features, strict=True))
-    weighted = map(split_weight, formula.expression(regressors.stand_ins).terms())
-    return [Term(state, weight, body.substitute(features)) for weight, body in weighted]
+def terms_of(formula: Formula, legend: Legend) -> list[Term]:
+    # Variables stand in for the features, so that simplifying does not take those apart.
+    stand_ins = [feature if feature.is_variable else variable(f" {feature}") for feature in legend.features]
+    features = dict(zip(stand_ins, legend.features, strict=True))
+    weighted = map(split_weight, formula.expression(stand_ins).terms())
+    return [Term(legend.state, weight, body.substitute(features)) for weight, body in weighted]
 
 
 def is_kinematic(terms: Sequence[Term]) -> bool:

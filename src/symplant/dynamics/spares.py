@@ -1,24 +1,41 @@
 """Terms on offer to equations that are being grown: what the runs found, and the plain ones."""
 
 import functools
-from collections.abc import Sequence
-from itertools import combinations_with_replacement
+from collections.abc import Iterable, Mapping, Sequence
+from itertools import combinations_with_replacement, product
 
 import numpy as np
 
-from symplant.base.arrays import Floats
+from symplant.base.workers import spread
 from symplant.dynamics.exploration import Finding
 from symplant.dynamics.readings import is_bracket, is_difference
-from symplant.dynamics.regressors import Recording, Regressors, order_of
+from symplant.dynamics.regressors import Regressors, order_of
+from symplant.dynamics.screening import SCREENED_POINTS, Screen
+from symplant.dynamics.settings import Settings
 from symplant.dynamics.sketch import ONE, split_weight
 from symplant.expr import Expr, call, number, simplify
 from symplant.search import Grammar
 
 _SHARPNESS = (1.5, 6.0, 25.0)  # of tanh, over the deviation of its argument
 _MAX_PAIRED, _MAX_TRIPLED = 32, 8  # factors whose every product is on offer
-_SPANS = (3, 10)
-_SCREENED_POINTS = 2_400
-_ENOUGH_SUMS = 30
+
+
+class Stock:
+    """The spares of each equation on each clock, made when they are first wanted."""
+
+    def __init__(self, findings: Sequence[Finding], settings: Settings):
+        self._findings, self._settings = findings, settings
+        self._spares: dict[tuple[int, str], Spares] = {}
+
+    def of(self, strides: Iterable[int], states: Sequence[str]) -> Mapping[tuple[int, str], "Spares"]:
+        missing = sorted(set(product(strides, states)) - self._spares.keys())
+        self._spares |= zip(missing, spread(self._made, missing, self._settings.jobs), strict=True)
+        return self._spares
+
+    def _made(self, key: tuple[int, str]) -> "Spares":
+        stride, state = key
+        findings = [found for found in self._findings if found.plan.recording.stride == stride]
+        return Spares(findings, findings[0].plan.recording.states.index(state), self._settings.grammar)
 
 
 class Spares:
@@ -32,14 +49,16 @@ class Spares:
         rungs = dict.fromkeys(found.plan.taps[state] for found in findings)
         ladder = [Regressors(recording, recording.states[state], taps) for taps in rungs]
         self._factors = factors = list(dict.fromkeys(factor for rung in ladder for factor in self._plain(rung)))
-        found = [term.body for found in findings for term in found.best + found.thrifty if term.state == state]
+        found = [
+            term.body for found in findings for term in found.best.terms + found.thrifty.terms if term.state == state
+        ]
         # Only so many factors are paired, and those that the runs have used come first.
         used = {node for body in found for node in body.nodes()}
         likely = factors if len(factors) <= _MAX_PAIRED else sorted(factors, key=lambda factor: factor not in used)
         bodies = [ONE, *factors, *found, *self._bent(ladder[min(1, len(ladder) - 1)]), *self._products(likely)]
         bodies = list(filter(self._is_allowed, dict.fromkeys(bodies)))
         order = max(order_of(rung.taps) for rung in ladder)
-        self._screen = _Screen(recording, state, bodies, order)
+        self._screen = Screen(recording, state, bodies, order)
 
     def draw(self, present: list[Expr], quota: int, random: np.random.Generator) -> list[Expr]:
         """The terms that best explain what the present ones miss, and a sample of variations on those."""
@@ -77,7 +96,7 @@ class Spares:
         rows = self._recording.rows(order_of(regressors.taps))
         if not features or len(rows) == 0:
             return []
-        values = self._recording.evaluate(features, rows[:: 1 + len(rows) // _SCREENED_POINTS])
+        values = self._recording.evaluate(features, rows[:: 1 + len(rows) // SCREENED_POINTS])
         bends = []
         for feature, deviation in zip(features, np.nanstd(values, axis=1).tolist(), strict=True):
             if deviation > 0:
@@ -99,47 +118,6 @@ class Spares:
             return not is_closed and (node.name in self._recording.periods or any(below))
 
         return not body.fold(is_angle)
-
-
-class _Screen:
-    """Many terms, summed over short spans of the measurements: a cheap stand-in for their effect on a simulation."""
-
-    def __init__(self, recording: Recording, state: int, bodies: list[Expr], order: int):
-        span = max(_SPANS)
-        while len(starts := recording.rows(order, span)[:: span * recording.stride]) < _ENOUGH_SUMS and span > 1:
-            span //= 2
-        starts = starts[:: 1 + len(starts) * span // _SCREENED_POINTS]
-        self._recording, self.bodies, self._span = recording, bodies, span
-        self._rows = (starts[:, None] + recording.stride * np.arange(span)).ravel()
-        # The shorter spans lie side by side within the longest, so the terms are evaluated once for all.
-        windows = [np.sin(np.pi * np.arange(1, own + 1) / (own + 1)) for own in np.minimum(_SPANS, span)]
-        tiled = [np.kron(np.eye(span // len(window)), window[:, None]) for window in windows]
-        self._windows = [np.pad(own, ((0, span - len(own)), (0, 0))) for own in tiled]
-        self._targets = self._summed(recording.changes(self._rows).T[[state]])
-        self._columns = self._summed(recording.evaluate(bodies, self._rows))
-
-    def most_telling(self, present: list[Expr], count: int, random: np.random.Generator) -> list[Expr]:
-        """For each span, the terms that add most to the present ones, of which up to two are left out."""
-        telling = []
-        owned = self._summed(self._recording.evaluate(present, self._rows))
-        for (target,), columns, own in zip(self._targets, self._columns, owned, strict=True):
-            basis = np.linalg.qr(own[random.permutation(len(own))[random.integers(3) :]].T)[0]
-            overlaps = columns @ np.column_stack([target - basis @ (target @ basis), basis])
-            left = 1 - np.sum(overlaps[:, 1:] ** 2, axis=1)
-            gains = overlaps[:, 0] ** 2 / np.maximum(left, 1e-9) * (left > 1e-9)
-            telling += [self.bodies[place] for place in np.argsort(-gains, kind="stable")[:count].tolist()]
-        return telling
-
-    def _summed(self, values: Floats) -> list[Floats]:
-        """For each span, one row of unit length for each row of values."""
-        found = []
-        for window in self._windows:
-            with np.errstate(all="ignore"):
-                sums = values.reshape(-1, self._span) @ window
-            sums = sums.reshape(len(values), len(self._rows) // self._span * window.shape[1])
-            sums[~(np.abs(sums) < 1e100)] = 0.0
-            found.append(sums / np.sqrt(np.einsum("ij,ij->i", sums, sums) + 1e-300)[:, None])
-        return found
 
 
 @functools.lru_cache(maxsize=4096)

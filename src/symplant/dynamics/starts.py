@@ -1,13 +1,13 @@
 """From what the runs found to the few sketches that are worth growing."""
 
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from functools import partial
 from itertools import pairwise
 
 import numpy as np
 
-from symplant.base.workers import interrupted, spread
+from symplant.base.workers import Deadline, interrupted, spread
 from symplant.dynamics.judging import Judge, Verdict, ranked
 from symplant.dynamics.regressors import Recording
 from symplant.dynamics.sketch import Sketch, Term
@@ -21,7 +21,7 @@ _SAME_SCORE = 0.3  # nats within which two starts are taken for the same model
 class Starts:
     judge: Judge
     jobs: int | None
-    is_late: Callable[[], bool]
+    deadline: Deadline
 
     def best(
         self, best: Sequence[Sketch], thrifty: Sequence[Sketch], known: Sequence[Term], count: int
@@ -39,7 +39,7 @@ class Starts:
         return self.judge.calibrate()
 
     def _verdict(self, evaluations: int, only_state: int | None, sketch: Sketch) -> Verdict | None:
-        return self.judge.judge(sketch, 0 if self.is_late() else evaluations, only_state)
+        return self.judge.judge(sketch, 0 if self.deadline.is_past() else evaluations, only_state)
 
     def _picked(self, sketches: Sequence[Sketch], count: int) -> list[Verdict]:
         """The best few, and the best of plain terms alone, which scores badly and often grows into the winner."""

@@ -2,13 +2,12 @@
 
 import itertools
 import math
-import time
 from dataclasses import dataclass, replace
 
 import numpy as np
 
 from symplant.base.arrays import Floats
-from symplant.base.workers import interrupted, spread, worker_count
+from symplant.base.workers import Deadline, spread, worker_count
 from symplant.search.formula import Front
 from symplant.search.problem import Grammar, Problem
 from symplant.search.runner import EXACT, Budget, refit, search
@@ -42,7 +41,7 @@ class Regression:
             fronts = spread(lambda index: self.run(index, budget), range(runs), jobs, "searching")
         else:
             self.run(0, Budget(0.0))  # compiles, which the clock does not count
-            deadline, workers = time.perf_counter() + seconds, worker_count(jobs)
+            deadline, workers = Deadline(seconds), worker_count(jobs)
             runs = max(1, round(math.sqrt(seconds / run_work * min(seconds / run_work, _USUAL_RUNS))))
             chains = spread(lambda first: self._run_until(deadline, first, workers, runs), range(workers), jobs)
             fronts = [front for chain in chains for front in chain]
@@ -71,13 +70,13 @@ class Regression:
         common = replace(common, price=max(1.0, common.samples / (5 * SEARCH_ROWS)))
         return Front.of(refit(common, formula, self.method) for formula in (front[len(front) // 3], front.best))
 
-    def _run_until(self, deadline: float, first: int, stride: int, runs: int) -> list[Front]:
+    def _run_until(self, deadline: Deadline, first: int, stride: int, runs: int) -> list[Front]:
         fronts = []
-        length = (deadline - time.perf_counter()) / runs
+        length = deadline.seconds_left / runs
         for index in itertools.count(first, stride):
-            left = max(deadline - time.perf_counter(), 1e-3)
+            left = deadline.seconds_left
             fronts.append(self.run(index, Budget(math.inf, left if left < 1.5 * length else length)))
-            if self._is_confirmed(fronts) or interrupted() or time.perf_counter() > deadline:
+            if self._is_confirmed(fronts) or deadline.is_past():
                 break
         return fronts
 

@@ -1,13 +1,12 @@
 """The one way to run a search."""
 
 import math
-import time
 from dataclasses import dataclass, replace
 
 import numpy as np
 
 from symplant.base.errors import SymplantError, suggest
-from symplant.base.workers import interrupted
+from symplant.base.workers import Deadline
 from symplant.search.efs import EfsRun
 from symplant.search.formula import Formula, Front
 from symplant.search.layout import Workspace
@@ -109,14 +108,14 @@ def _run_stage(problem: Problem, space: Workspace, run: Run, budget: Budget) -> 
 def _advance(problem: Problem, space: Workspace, run: Run, budget: Budget) -> None:
     """Kernels do not see Ctrl-C or the clock, so they run in short slices."""
     run.advance(0)  # compiles, which the clock does not count
-    deadline = math.inf if budget.seconds is None else time.perf_counter() + budget.seconds
+    deadline = Deadline(budget.seconds)
     pass_seconds = _SECONDS_PER_POINT * (problem.points.shape[1] + len(problem.rows.places) + _OVERHEAD_POINTS)
     limit, longest_slice = budget.work / pass_seconds, _SLICE_SECONDS / pass_seconds
     done = 0
     while done < limit:
         run.advance(math.ceil(min(limit, done + min(longest_slice, _FIRST_SLICE_PASSES + done / 4))))
         done = int(space.ledger["work"])
-        if interrupted() or time.perf_counter() > deadline or _is_solved(space):
+        if deadline.is_past() or _is_solved(space):
             break
 
 

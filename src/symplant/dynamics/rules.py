@@ -1,0 +1,70 @@
+"""On which windows, and at which prices, the candidates of one fit are compared."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import partial
+from statistics import median
+
+from symplant.base.workers import spread
+from symplant.dynamics.equations import Equations
+from symplant.dynamics.guidance import Guide
+from symplant.dynamics.guided_judging import GuidedJudge
+from symplant.dynamics.judging import Judge
+from symplant.dynamics.prices import Prices
+from symplant.dynamics.regressors import Recording, order_of
+from symplant.dynamics.settings import Settings
+from symplant.dynamics.splitting import fitting_horizon, lay_out
+from symplant.dynamics.stability import predictable_steps
+from symplant.dynamics.structure import Plan, is_disturbed_loop
+from symplant.search.problem import DEFAULT_TERMS
+
+# The windows have this many steps in all, within bounds on steps times states.
+_COURSE_STEPS, _COURSE_CELLS = 3_000, (12_000, 90_000)
+_SHORT_WINDOWS = 4  # times shorter than the horizon; they tell more of what noise drives
+
+
+@dataclass(frozen=True)
+class Rules:
+    settings: Settings
+    orders: dict[int, int]  # the longest history at each stride
+    horizon: int  # rows
+    slowness: dict[str, float]  # of each state that is no angle
+    prices: Prices
+    is_regulated: bool  # so that only one-step error is free of bias
+    is_unstable: bool = False
+
+    @classmethod
+    def of(cls, recording: Recording, plans: Sequence[Plan], settings: Settings) -> "Rules":
+        orders: dict[int, int] = {}
+        for plan in plans:
+            stride = plan.recording.stride
+            orders[stride] = max(orders.get(stride, 1), *map(order_of, plan.taps))
+        horizon = fitting_horizon(recording, max(orders))
+        # Whoever allows more terms than usual wants accuracy before brevity.
+        markup = min(1.0, DEFAULT_TERMS / settings.grammar.terms) ** 3
+        prices = Prices(recording.slowness(horizon, with_angles=True), frozenset(recording.periods), markup)
+        return cls(settings, orders, horizon, recording.slowness(horizon), prices, is_disturbed_loop(plans))
+
+    def judge(self, recording: Recording, guide: Guide | None = None, horizons: Sequence[int] = ()) -> Judge:
+        strides = sorted(self.orders)
+        short = max(1, self.horizon // _SHORT_WINDOWS // strides[-1]) * strides[-1]
+        horizons = horizons or (strides[-1:] if self.is_regulated else [self.horizon, short])
+        lead = max((order - 1) * stride + 1 for stride, order in self.orders.items())
+        fewest, most = (cells // len(recording.states) for cells in _COURSE_CELLS)
+        steps = min(max(_COURSE_STEPS, fewest), most) * math.sqrt(max(self.settings.effort, 1))
+        layout = lay_out(recording, lead, horizons, int(steps * strides[(len(strides) - 1) // 2]), self.settings.seed)
+        judge = Judge if guide is None else partial(GuidedJudge, guide)
+        return judge(recording.track, layout, self.orders, self.prices)
+
+    def minding_instability(self, recording: Recording, found: Sequence[Equations]) -> "Rules":
+        """Over a long window no true model of an unstable plant beats a false one that settles."""
+        judge = self.judge(recording, horizons=[self.horizon])
+
+        def predictable_rows(equations: Equations) -> float:
+            return equations.stride * predictable_steps(equations, judge.course(equations.stride))
+
+        rows, longest = median(spread(predictable_rows, found, self.settings.jobs)), max(self.orders)
+        if rows >= self.horizon:
+            return self
+        return replace(self, is_unstable=True, horizon=max(1, round(rows / 2 / longest)) * longest)
