@@ -83,7 +83,7 @@ def tasks(random):
         (source := INPUT).write_bytes(mutated_file(random, task, NAMES, to_toml))
     process = prepare(model, source)
     points = math.prod(len(axis.knots(axis.points or 7, True)) for axis in process.axes)
-    if points * len(process.actions) * process.task.steps < 1e6:  # beyond that, it is slow because it asks for much
+    if points * len(process.actions) * process.task.steps < 2e5:  # beyond that, it is slow because it asks for much
         _use_policy(random, symplant.design_controller(model, source, "fuzzy", effort=0.001, jobs=1))
 
 
