@@ -1,8 +1,10 @@
 """Reading statements, and what is refused."""
 
+from dataclasses import replace
+
 import pytest
 
-from symplant import Model, SymplantError
+from symplant import Model, SymplantError, load
 
 MODEL = Model.from_equations({"x": "x + 0.1*u", "speed": "0.9*speed"}, inputs="u")
 BOX = " when -1 <= x <= 1 and -1 <= u <= 1"
@@ -38,6 +40,7 @@ BOX = " when -1 <= x <= 1 and -1 <= u <= 1"
         ("soft: contains(next(x), u)", "cannot be soft"),
         ("next(x) == __import__('os')", "unknown function '__import__'"),
         ("a\0b", "is not the name of a file"),
+        ("\ud800", "is not the name of a file"),
         ([3], "a prior is a statement as text"),
         ("no_such_file.txt", "in the priors: cannot read no_such_file.txt"),
     ],
@@ -54,6 +57,15 @@ def test_a_file_has_comments_and_its_errors_have_line_numbers(tmp_path):
     path.write_text("# physics\nnext(x) == v\n")
     with pytest.raises(SymplantError, match=r"known\.txt, line 2: unknown name 'v'"):
         MODEL.check(path)
+
+
+def test_a_prior_in_a_model_file_is_never_opened_as_a_file(tmp_path):
+    known = tmp_path / "known.txt"
+    known.write_text(f"increasing(next(x), u){BOX}")
+    (status,) = MODEL.check(known)
+    replace(MODEL, priors=(replace(status, statement=str(known)),)).save(tmp_path / "model.json")
+    with pytest.raises(SymplantError, match="one of its priors is no statement"):
+        load(tmp_path / "model.json")
 
 
 def test_awkward_names_work():

@@ -5,7 +5,7 @@ import os
 import secrets
 import shutil
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from symplant.base.errors import SymplantError, shown
@@ -106,9 +106,10 @@ def _scratch_beside(path: PathLike) -> Iterator[Path]:
 
 
 def _checked(path: PathLike) -> Path:
-    if not isinstance(path, str | os.PathLike) or "\0" in str(path):
-        raise SymplantError(f"{shown(path)} is not the name of a file")
-    return Path(path)
+    with suppress(TypeError, UnicodeEncodeError):
+        if b"\0" not in os.fsencode(path):
+            return Path(path)
+    raise SymplantError(f"{shown(path)} is not the name of a file")
 
 
 @contextmanager

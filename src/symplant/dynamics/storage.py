@@ -15,6 +15,7 @@ from symplant.dynamics.uncertainty import Uncertainty
 from symplant.expr import to_text
 from symplant.logs import Roles
 from symplant.priors.checking import HELD, PROVED, VIOLATED, PriorStatus
+from symplant.priors.sources import is_path
 
 FORMAT = "symplant model"
 VERSION = 1
@@ -82,6 +83,8 @@ def model_from_document(document: Document) -> Model:
     check_version(document, VERSION)
     roles = Roles.from_dict(stored(document, {"roles": dict})["roles"])
     entries = stored(document, _MODEL)
+    if any(is_path(prior["statement"]) for prior in entries["priors"]):
+        raise SymplantError("it is damaged: one of its priors is no statement")  # and would be opened as a file
     reader = _PartReader(roles, handwritten.constant_values(entries["constants"]))
     return Model(
         roles,

@@ -30,7 +30,7 @@ def read_lines(sources: Sources) -> tuple[Line, ...]:
 def _lines(source: object) -> Iterator[Line]:
     if isinstance(source, Line):
         yield source
-    elif isinstance(source, str) and not _is_path(source):
+    elif isinstance(source, str) and not is_path(source):
         yield from map(Line, source.splitlines())
     elif isinstance(source, str | os.PathLike):
         with about("in the priors"):
@@ -44,5 +44,5 @@ def _lines(source: object) -> Iterator[Line]:
         raise SymplantError(f"a prior is a statement as text, or the path of a file of them, not {shown(source)}")
 
 
-def _is_path(text: str) -> bool:
+def is_path(text: str) -> bool:
     return os.path.isfile(text) or bool(text.strip() and not set(text) & set("=<>(#"))  # noqa: PTH113
