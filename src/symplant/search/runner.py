@@ -65,7 +65,7 @@ def search(
     start, random = method_named(method), np.random.default_rng(seed)
     opening = problem.samples / _SAMPLES_PER_PRICE / problem.price
     shares = _STAGE_SHARES if state is None and opening > 2 else (1.0,)
-    markups = np.geomspace(1, max(opening, 1), len(shares))[::-1].tolist()
+    markups = [opening ** (left / max(len(shares) - 1, 1)) for left in reversed(range(len(shares)))]
     found: list[Formula] = []
     rival = None
     if sketches and state is None and opening > 1:

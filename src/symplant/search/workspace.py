@@ -17,6 +17,7 @@ from symplant.search.layout import (
     MAX_LIBRARY_NODES,
     MAX_MODEL_NODES,
     MAX_TERMS,
+    MAX_VARIABLES,
     SCALE_NOW,
     Workspace,
 )
@@ -25,6 +26,7 @@ from symplant.search.problem import Problem
 
 DAMAGED = "the saved state of the search is damaged, or is for other variables"
 _SHARES = {"mul": 4, "add": 2}  # of the draws of a function; the others have one each
+_LEAF_KEYS = np.random.default_rng(0).integers(1 << 62, size=MAX_VARIABLES + 1)
 _ROUNDING = 1e-14  # relative to the target
 # A pole near the data is believed only if it cuts the RMSE to a third, and to far less when samples are few.
 _POLE_NATS_PER_SAMPLE, _POLE_NATS = math.log(3), 30.0
@@ -55,7 +57,10 @@ def new_workspace(problem: Problem, random: np.random.Generator, doubts_poles: b
     vectors[SCALE_NOW] = np.where(np.arange(len(rows.target)) < rows.first_bound, rows.scale, 0.0)
     values = new_values(problem)
     basis = np.empty((MAX_COLUMNS, len(rows.target)))
-    return Workspace(ledger, rows, values, np.empty_like(values), basis, vectors, np.zeros(FRONT_SLOTS, GRAPH))
+    # Clearing all its megabytes would take a tenth of a short run, and a slot without nodes counts as empty.
+    front = np.empty(FRONT_SLOTS, GRAPH)
+    front["count"] = 0
+    return Workspace(ledger, rows, values, np.empty_like(values), basis, vectors, front)
 
 
 def new_values(problem: Problem) -> Floats:
@@ -74,7 +79,7 @@ def new_graphs(problem: Problem, count: int) -> Records:
     nodes, traits = graphs["nodes"][:, : one + 1], graphs["traits"][:, : one + 1]
     nodes["op"][:, one], nodes["value"][:, one] = CODES["constant"], 1.0
     traits["size"] = traits["depth"] = traits["power"] = 1
-    traits["key"] = np.random.default_rng(0).integers(1 << 62, size=one + 1)
+    traits["key"] = _LEAF_KEYS[: one + 1]
     traits["is_angle"][:, list(problem.angles)] = 1
     return graphs
 
