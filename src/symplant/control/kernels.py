@@ -69,7 +69,7 @@ def _interpolate(code: LookaheadCode, columns: int) -> None:
         corners[i] = 0
     for axis in range(axes):
         knots, size, at, share = code.knots[axis], code.sizes[axis], rows[axis], rows[axes + axis]
-        cell = size // 2
+        cell = (size - 1) // 2
         for i in range(columns):
             cell = _cell_of(knots, size, at[i], cell)
             share[i] = (at[i] - knots[cell]) / (knots[cell + 1] - knots[cell])

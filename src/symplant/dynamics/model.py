@@ -226,7 +226,7 @@ class Model:
     def front_table(self) -> str:
         rows = [["", "point", "terms", "nodes", *(f"RMSE {state}" for state in self.states)]]
         soft = Knowledge.of(statements_of([own for own in self.priors if own.is_soft]), self.equations, self.ranges)
-        rows[0] += [f"violation {state}" for state in soft.soft_violations(self.equations)]
+        rows[0] += [f"violation {state}" for state in soft.soft_violations(self.numeric)]
         for point, (equations, errors) in enumerate(self.front, 1):
             counts = map(str, (point, equations.term_count, equations.size))
             figures = [*errors.values(), *soft.soft_violations(equations).values()]

@@ -1,5 +1,6 @@
 """The options of `fit`, checked once."""
 
+import re
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field, fields
 from functools import cached_property
@@ -117,7 +118,7 @@ def _counts(option: str, given: Counts, names: tuple[str, ...], low: int, high: 
         if name not in names:
             kind = "state" if option == "order" else "input"
             raise SymplantError(f"{option}: there is no {kind} {name!r}; {suggest(name, names)}")
-        is_digits = isinstance(value, str) and value.strip().removeprefix("-").isdecimal()
+        is_digits = isinstance(value, str) and re.fullmatch(r"\s*-?\d{1,18}\s*", value)
         counts[name] = int(str(value)) if is_digits else value
         check_count(option, counts[name], low, high)
     return counts

@@ -1,13 +1,12 @@
 """Which signals of a log are states, inputs, angles, the time and the trajectory label."""
 
 import math
-import numbers
 from collections import Counter
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
-from symplant.base.errors import SymplantError, suggest
+from symplant.base.errors import SymplantError, is_finite_number, shown, suggest
 
 Names = str | Iterable[str] | None
 PERIOD_OF_UNIT = {"rad": math.tau, "deg": 360.0}
@@ -133,9 +132,9 @@ def split_names(names: Names, role: str) -> list[str]:
     raise SymplantError(f"{role} must be a list of names or one comma-separated string, not {names!r:.80}")
 
 
-def checked_step(dt: object) -> float:
-    if isinstance(dt, bool) or not isinstance(dt, numbers.Real) or not 0 < float(dt) < math.inf:
-        raise SymplantError(f"dt must be a positive number of seconds, not {dt!r}")
+def checked_step(dt: Any) -> float:
+    if not is_finite_number(dt) or not 1e-60 <= float(dt) <= 1e60:
+        raise SymplantError(f"dt must be a positive number of seconds, from 1e-60 to 1e60, not {shown(dt)}")
     return float(dt)
 
 
