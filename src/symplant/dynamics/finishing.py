@@ -4,6 +4,7 @@ from dataclasses import astuple
 
 import numpy as np
 
+from symplant.dynamics.amplification import calmed
 from symplant.dynamics.course import Course, Layout
 from symplant.dynamics.equations import Equations
 from symplant.dynamics.identification import Identification
@@ -15,6 +16,9 @@ from symplant.dynamics.sketch import Sketch
 from symplant.dynamics.splitting import covering_layout, lay_out
 from symplant.expr import Expr
 from symplant.search.rounding import rounded
+
+_SAMPLED_WINDOWS = 200
+_CALM = 0.98  # the share of steps that has to be left when windows are cut short, for that not to matter
 
 
 def finished(identification: Identification, whole: Recording) -> Equations:
@@ -31,7 +35,10 @@ def finished(identification: Identification, whole: Recording) -> Equations:
     sketch = sketch if identification.rules.is_regulated else _with_long_windows(identification, sketch)
     layout = covering_layout(whole, sketch.equations.history_rows, int(judge.layout.lengths.max()))
     if layout.lengths.sum() > 1.2 * judge.layout.lengths.sum():
-        candidate = sketch.with_values(refine_in_chunks(sketch, whole.track, layout, identification.settings.jobs))
+        sample = layout.take(slice(None, None, 1 + len(layout.lengths) // _SAMPLED_WINDOWS))
+        is_touchy = calmed(sample, whole.track, [sketch.equations]).lengths.sum() < _CALM * sample.lengths.sum()
+        values = refine_in_chunks(sketch, whole.track, layout, bool(is_touchy), identification.settings.jobs)
+        candidate = sketch.with_values(values)
         if identification.settings.guide is not None:
             candidate = judge.refined(candidate, course, 0) or sketch
         sketch = candidate if identification.is_safe(candidate) else sketch

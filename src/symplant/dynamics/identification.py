@@ -63,7 +63,9 @@ class Identification:
         kept = [sketch for sketch in kept if sketch.frame.stride == stride]
         # Windows start after the longest history on offer, so dropping what no finalist uses frees more rows.
         order = max(_SHORT_HISTORY, *(sketch.equations.order for sketch in kept[:2]))
-        self.rules = replace(self.rules, orders={stride: min(order, self.rules.orders[stride])})
+        self.rules = replace(
+            self.rules, orders={stride: min(order, self.rules.orders[stride])}, guesses=(best.equations,)
+        )
         self._turn_to(recording)
         sketches = [best.with_terms(()), *(sketch for sketch in kept if sketch.equations.order <= order)]
         if self.settings.guide is None:  # an end stop may have shown only in the reserved rows
@@ -118,7 +120,7 @@ class Identification:
         carried = [sketch for sketch in carried if sketch.frame.stride == base.frame.stride]
 
         def finalists_in(part: Part) -> list[Verdict]:
-            judge = self.rules.judge(part.recording, guide and guide.narrowed(part.states))
+            judge = self.rules.judge(part.recording, guide and guide.narrowed(part.states), whole=self.recording.track)
             return self._finalists_in(part, judge, findings, _FINALISTS // 2, carried)
 
         found = spread(finalists_in, parts, self.settings.jobs, "refining")

@@ -2,12 +2,13 @@
 
 import math
 from contextlib import suppress
-from functools import partial
+from functools import cache, partial
 
 import numpy as np
 
 from symplant.base.arrays import Floats
 from symplant.base.workers import interrupted, spread
+from symplant.dynamics.amplification import calmed
 from symplant.dynamics.course import Course, Layout
 from symplant.dynamics.folds import normal_equations
 from symplant.dynamics.simulator import Simulator
@@ -91,10 +92,11 @@ def refine(simulator: Simulator, values: Floats, evaluations: int) -> Floats | N
     return None
 
 
-def refine_in_chunks(sketch: Sketch, track: Track, layout: Layout, jobs: int | None = 1) -> Floats:
+def refine_in_chunks(sketch: Sketch, track: Track, layout: Layout, is_touchy: bool, jobs: int | None) -> Floats:
     """Gauss-Newton steps on all windows of a long log, a chunk in memory at a time, from values that are close.
 
-    Each chunk has windows from all over the log, so a few of them are enough to check a step.
+    Each chunk has windows from all over the log, so a few of them are enough to check a step. `is_touchy` says that
+    the plant amplifies noise here and there, so that some windows have to be cut short.
     """
     equations, parameters = sketch.parametrised()
     count = (
@@ -102,8 +104,12 @@ def refine_in_chunks(sketch: Sketch, track: Track, layout: Layout, jobs: int | N
     )
     count = min(count, len(layout.lengths))
 
+    @cache
+    def windows_of(chunk: int) -> Layout:
+        return calmed(layout.take(slice(chunk, None, count)), track, [sketch.equations] * is_touchy)
+
     def simulator_of(chunk: int) -> Simulator:
-        course = Course(track, layout.take(slice(chunk, None, count)), equations.order, equations.stride)
+        course = Course(track, windows_of(chunk), equations.order, equations.stride)
         return Simulator(course, equations, parameters)
 
     values, first = sketch.values, simulator_of(0)

@@ -8,6 +8,7 @@ from threadpoolctl import threadpool_limits
 from symplant.base.errors import SymplantError
 from symplant.base.workers import interruptible
 from symplant.dynamics import simulation
+from symplant.dynamics.amplification import calmed, predictable_steps
 from symplant.dynamics.certification import certified
 from symplant.dynamics.course import Course
 from symplant.dynamics.guidance import Guide
@@ -21,7 +22,6 @@ from symplant.dynamics.settings import Settings
 from symplant.dynamics.simulator import Simulator
 from symplant.dynamics.sketch import Sketch
 from symplant.dynamics.splitting import lay_out, usual_horizon
-from symplant.dynamics.stability import predictable_steps
 from symplant.expr import variable
 from symplant.logs import Log
 from symplant.priors.settling import no_model
@@ -66,6 +66,10 @@ def refit(model: Model, log: Log, priors: Sources = None) -> Model:
             course = Course(recording.track, layout, equations.order, stride)
             if reached and stride * predictable_steps(with_values().numeric, course) < horizon:
                 break
+            if reached:
+                course = Course(
+                    recording.track, calmed(layout, recording.track, [with_values().numeric]), equations.order, stride
+                )
             if guide is None:
                 refined = refine(Simulator(course, equations, parameters), values, _EVALUATIONS)
             else:

@@ -1,35 +1,14 @@
-"""Whether simulations stay bounded, and whether a plant amplifies its own errors."""
+"""Whether simulations stay bounded."""
 
 import numpy as np
 
-from symplant.dynamics.course import Course
 from symplant.dynamics.equations import Equations
-from symplant.dynamics.prediction import Prediction, predict, stepper_of
+from symplant.dynamics.prediction import Prediction, predict
 from symplant.dynamics.track import Track, tile
 
-_NUDGE = 1e-7
-_AMPLIFIED = 30.0
 _ESCAPED_SPANS = 5.0
 _FREE_RUN_ROWS = 100_000
 _STRESS, _STRESS_ROWS = 1.25, 30_000
-
-
-def predictable_steps(equations: Equations, course: Course) -> float:
-    """After how many steps a nudge to the start has grown thirtyfold, in the median window; infinity if never."""
-    windows, count = course.windows, len(equations.states)
-    stepper = stepper_of(equations, equations.substeps(course.longest_step))
-    deviations = np.maximum(course.measured.std(axis=0), 1e-300)
-    plain, nudged = windows.table.copy(), windows.table.copy()
-    nudged[:, :count] += _NUDGE * deviations
-    ends = np.minimum(*(stepper.run(table, windows.starts, windows.stops, course.limits) for table in (plain, nudged)))
-    window = windows.simulated[0]
-    with np.errstate(all="ignore"):
-        growth = np.abs(nudged - plain)[course.rows, :count] / deviations / _NUDGE
-    is_lost = ~(growth.max(axis=1) < _AMPLIFIED) | (course.rows >= ends[window])
-    steps = np.full(len(ends), np.inf)
-    np.minimum.at(steps, window[is_lost], course.done[is_lost] + 1)
-    lengths = windows.stops - windows.starts
-    return float(np.quantile(steps[2 * lengths > lengths.max()], 0.5, method="higher"))
 
 
 def stays_bounded(equations: Equations, track: Track) -> bool:
