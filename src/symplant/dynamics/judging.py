@@ -10,7 +10,7 @@ import numpy as np
 from symplant.base.arrays import Floats
 from symplant.dynamics.course import Course, Layout
 from symplant.dynamics.folds import RIDGE, Folds
-from symplant.dynamics.prices import KINEMATIC_BONUS, PER_LIMIT, PER_STRIDE, STATE_SPACE_BONUS, Prices
+from symplant.dynamics.prices import KINEMATIC_BONUS, PER_STRIDE, STATE_SPACE_BONUS, Prices
 from symplant.dynamics.refinement import refine
 from symplant.dynamics.simulator import Simulator
 from symplant.dynamics.sketch import Sketch, Term, is_kinematic
@@ -119,7 +119,8 @@ class Judge:
         scores = self.independent / 2 * log_errors
         for state in range(len(scores)):
             scores[state] += self.price(sketch.of_state(state))
-            scores[state] += PER_LIMIT * sum(limit.state == state for limit in sketch.limits)
+        for limit in sketch.limits:
+            scores[limit.state] += self.prices.of_stop(sketch.frame.states[limit.state])
         is_state_space = sketch.frame.stride == 1 and sketch.equations.order == 1
         return scores - STATE_SPACE_BONUS * self.independent * is_state_space
 

@@ -14,7 +14,7 @@ from symplant.dynamics.sketch import ONE, Term, free_constants
 from symplant.expr import Expr
 
 PER_STRIDE = 3.0
-PER_LIMIT = 2.0
+_PER_STOP, _PER_EVIDENT_STOP = 2.0, -8.0  # a coarse sensor also stays at its extreme; a restless one only at a stop
 # History always helps a little, by averaging the noise of the first rows, and it takes `step` from the user.
 STATE_SPACE_BONUS = 0.1  # for each independent error: a model of order 1 is worth 10% in RMSE
 KINEMATIC_BONUS = 0.25  # for each independent error: `x' = v` alone is worth 40% in mean square
@@ -35,6 +35,7 @@ _UNRULY = ("div", "exp", "log", "sin", "cos", "pow")  # they run away, or come b
 class Prices:
     slowness: Mapping[str, float]  # of each state
     angles: frozenset[str]
+    restless: frozenset[str]
     markup: float = 1.0
 
     def of_equation(self, terms: Sequence[Term]) -> float:
@@ -48,6 +49,9 @@ class Prices:
         lag = max((lag for *_, lag in free), default=0)
         for_history = _PER_LAG * lag + _FOR_HISTORY * (lag > 0)
         return _RATE * self.markup * (sum(cost for _, cost, _, _ in free) + for_levels + for_history)
+
+    def of_stop(self, state: str) -> float:
+        return _PER_EVIDENT_STOP if state in self.restless else _PER_STOP
 
     def is_plain(self, term: Term) -> bool:
         return _is_plain(term.body, self.angles)

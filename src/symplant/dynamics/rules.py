@@ -16,6 +16,7 @@ from symplant.dynamics.prices import Prices
 from symplant.dynamics.regressors import Recording, order_of
 from symplant.dynamics.settings import Settings
 from symplant.dynamics.splitting import fitting_horizon, lay_out
+from symplant.dynamics.stops import restless_states
 from symplant.dynamics.structure import Plan, is_disturbed_loop
 from symplant.dynamics.track import Track
 from symplant.search.problem import DEFAULT_TERMS
@@ -46,7 +47,8 @@ class Rules:
         horizon = fitting_horizon(recording, max(orders))
         # Whoever allows more terms than usual wants accuracy before brevity.
         markup = min(1.0, DEFAULT_TERMS / settings.grammar.terms) ** 3
-        prices = Prices(recording.slowness(horizon, with_angles=True), frozenset(recording.periods), markup)
+        slowness = recording.slowness(horizon, with_angles=True)
+        prices = Prices(slowness, frozenset(recording.periods), restless_states(recording), markup)
         return cls(settings, orders, horizon, recording.slowness(horizon), prices, is_disturbed_loop(plans))
 
     def judge(

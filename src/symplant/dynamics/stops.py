@@ -1,6 +1,7 @@
 """End stops: levels that a state is driven against and does not pass."""
 
 from dataclasses import replace
+from itertools import compress
 
 import numpy as np
 
@@ -9,6 +10,7 @@ from symplant.dynamics.regressors import Recording, order_of
 from symplant.dynamics.sketch import Limit, Sketch
 
 _LEAST_STAY = 8  # rows
+_SELDOM = 0.1
 _PRESSURE = 0.05  # of the state's usual step
 
 
@@ -28,10 +30,19 @@ def end_stops(recording: Recording) -> tuple[Limit, ...]:
     return tuple(stops)
 
 
-def with_pressed_stops(sketch: Sketch, recording: Recording) -> Sketch:
-    """Without the stops that its equations would not pass anyway while the state stays there.
+def restless_states(recording: Recording) -> frozenset[str]:
+    """Those whose reading hardly ever repeats between its extremes, so that a stay at one is no accident."""
+    rows = recording.rows(1)
+    now, after = recording.track.states[rows], recording.track.states[rows + 1]
+    is_inside = (now > now.min(axis=0, initial=np.inf)) & (now < now.max(axis=0, initial=-np.inf))
+    is_restless = np.sum(is_inside & (now == after), axis=0) < _SELDOM * np.sum(is_inside, axis=0)
+    return frozenset(compress(recording.states, is_restless))
 
-    A machine that only happened to rest at its furthest point has met no wall.
+
+def with_pressed_stops(sketch: Sketch, recording: Recording) -> Sketch:
+    """Without the stops at which its equations have the state at rest anyway.
+
+    A machine that only happened to park at its furthest point has met no wall.
     """
     recording = replace(recording, stride=sketch.frame.stride)
 
@@ -39,8 +50,7 @@ def with_pressed_stops(sketch: Sketch, recording: Recording) -> Sketch:
         change = sum_of(sketch.of_state(limit.state))
         rows, levels = recording.rows(order_of(change.variables())), recording.track.states[:, limit.state]
         steps = levels[rows + recording.stride] - levels[rows]
-        outwards = recording.evaluate([change], rows[(levels[rows] == limit.level) & (steps == 0)])[0]
-        outwards *= 1 if limit.op == "min" else -1
-        return bool(len(rows) and np.count_nonzero(outwards > _PRESSURE * steps.std()) >= _LEAST_STAY / 2)
+        expected = recording.evaluate([change], rows[(levels[rows] == limit.level) & (steps == 0)])[0]
+        return bool(len(rows) and np.count_nonzero(np.abs(expected) > _PRESSURE * steps.std()) >= _LEAST_STAY / 2)
 
     return replace(sketch, limits=tuple(filter(is_pressed, sketch.limits)))
