@@ -31,7 +31,8 @@ class KernelCache(NullCache):
         self._name = f"{function.__module__}.{function.__qualname__}"
 
     def load_overload(self, signature: Any, context: Any) -> Any:
-        context.refresh()
+        # Numba's own cache first loads all that a compiler needs, which takes a third of a second. Finished code
+        # that never allocates needs none of it.
         try:
             content = unsealed(self._path(signature, context.codegen()).read_bytes())
         except (OSError, SymplantError):

@@ -10,7 +10,7 @@ from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing, contextmanager
 from contextvars import ContextVar
-from functools import partial
+from functools import cache, partial
 from itertools import takewhile
 from typing import TypeVar, cast
 
@@ -19,6 +19,7 @@ from symplant.base.errors import SymplantError, warn
 
 Job = TypeVar("Job")
 Result = TypeVar("Result")
+Other = TypeVar("Other")
 
 _CONNECTION_SECONDS = 10
 _LEAST_SECONDS = 1e-3
@@ -71,9 +72,14 @@ def worker_count(jobs: int | None) -> int:
     """How many threads `jobs` asks for; None and -1 are all cores."""
     if jobs is not None and jobs > 0:
         return jobs
+    return max(1, _cores() + 1 + (jobs or -1))
+
+
+@cache
+def _cores() -> int:
     import joblib
 
-    return max(1, int(joblib.cpu_count()) + 1 + (jobs or -1))
+    return int(joblib.cpu_count())
 
 
 def spread(
@@ -97,9 +103,10 @@ def spread(
         pool.shutdown(wait=False, cancel_futures=True)
 
 
-def alongside(first: Callable[[], Result], second: Callable[[], object], jobs: int | None) -> Result:
-    """Make both calls, at the same time if there is a core for each, and return the result of the first."""
-    return cast(Result, spread(operator.call, [first, second], jobs)[0])
+def alongside(first: Callable[[], Result], second: Callable[[], Other], jobs: int | None) -> tuple[Result, Other]:
+    """Make both calls, at the same time if there is a core for each."""
+    calls: list[Callable[[], object]] = [first, second]
+    return cast(tuple[Result, Other], tuple(spread(operator.call, calls, jobs)))
 
 
 def _shared(pool: ThreadPoolExecutor, function: Callable[[Job], Result], items: Sequence[Job]) -> list[Result]:

@@ -1,5 +1,7 @@
 """The `symplant` command. Each subcommand imports what it needs when it runs, so that help is instant."""
 
+import atexit
+import gc
 import os
 import sys
 import warnings
@@ -18,6 +20,8 @@ from symplant.cli.inspect import inspect
 from symplant.cli.outputs import export, report
 from symplant.cli.using import evaluate, show, simulate
 from symplant.cli.watch import watch
+
+_OBJECTS_BETWEEN_COLLECTIONS = 100_000
 
 
 class _Commands(click.Group):
@@ -65,4 +69,7 @@ def main() -> None:
     sys.stdout.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
     if sys.argv[1:2] != ["watch"]:  # which has rows to save before it ends
         leave_compilation_on_ctrl_c()
+    # Imports make many objects and little garbage. Looking for some, as they load and again at exit, takes 0.3 s.
+    gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
+    atexit.register(gc.freeze)
     commands(prog_name="symplant")

@@ -87,16 +87,19 @@ def _fit_for_simulation(whole: Prepared, settings: Settings, earlier: Sketch | N
         if not have_misled:
             break
     prepared, horizon = excerpt(whole, rows), identification.rules.horizon
-    estimate = _estimate(prepared, working, reserved, identification.best.sketch.equations, horizon)
-    identification.extend_to(prepared.recording)
+    estimating = partial(_estimate, prepared, working, reserved, identification.best.sketch.equations, horizon)
+    _, estimate = alongside(partial(identification.extend_to, prepared.recording), estimating, settings.jobs)
     fill_front = partial(shrink, identification.judge, identification.best, deadline)
-    equations = alongside(partial(finished, identification, whole.recording), fill_front, settings.jobs)
+    equations, _ = alongside(partial(finished, identification, whole.recording), fill_front, settings.jobs)
     equations = sound_equations(identification, equations)
+    front, uncertainty = alongside(
+        partial(front_of, identification, equations), partial(uncertainty_of, identification, estimate), settings.jobs
+    )
     return replace(
         model_of(whole, equations, horizon),
-        front=with_soft_points(front_of(identification, equations), identification),
+        front=with_soft_points(front, identification),
         baseline=linear_model(equations, prepared.recording.complete),
-        uncertainty=uncertainty_of(identification, estimate),
+        uncertainty=uncertainty,
         estimate=estimate,
         notes=(_UNSTABLE.format(horizon),) if identification.rules.is_unstable else (),
     )

@@ -6,7 +6,7 @@ from dataclasses import replace
 from functools import cache, partial
 from itertools import chain, takewhile
 
-from symplant.base.workers import Deadline, spread
+from symplant.base.workers import Deadline, alongside, spread
 from symplant.dynamics.exploration import Finding, explore
 from symplant.dynamics.growth import Growth
 from symplant.dynamics.judging import Judge, Verdict, ranked
@@ -133,8 +133,13 @@ class Identification:
     def _chosen(self) -> Verdict:
         """The best of all that were judged, among those that also survive a free run."""
         ordered = ranked(self.judge.verdicts)
+        if self.rules.is_unstable:
+            return ordered[0]
+        # The best nearly always passes both trials, whose outcomes are kept.
+        best = ordered[0].sketch.equations
+        alongside(partial(self._stays_bounded, best), partial(self._bears_other_inputs, best), self.settings.jobs)
         safe = (verdict for verdict in ordered if self.is_safe(verdict.sketch))
         first = next(safe, ordered[0])
         near = takewhile(lambda verdict: verdict.score < first.score + _FRAGILITY, chain([first], safe))
-        sturdy = (own for own in near if self.rules.is_unstable or self._bears_other_inputs(own.sketch.equations))
+        sturdy = (own for own in near if self._bears_other_inputs(own.sketch.equations))
         return next(sturdy, first)
