@@ -118,6 +118,7 @@ BEYOND = {
     "`fit`: `n0`, `ns`, `nr` and `ni`": lambda size: symplant.fit(LOG, select="permit", nr=size),
     "`SymbolicRegressor`: columns": lambda size: SymbolicRegressor().fit(np.eye(5, size), np.arange(5)),
     "`SymbolicRegressor`: size of a value": lambda size: SymbolicRegressor().fit(np.eye(5), size * np.ones(5)),
+    "a model: states and past values, in `jacobians` and `linearize`": lambda size: lagged(size).linearize([0], [0]),
     "a model: `horizon` and `warmup`": lambda size: SLIDER.evaluate(LOG, horizon=size),
     "a controller: axes of a grid": lambda size: design_controller(lagged(size), task(), "fuzzy"),
     "a controller: GB of memory for a grid": grid_of_gigabytes,

@@ -13,6 +13,7 @@ from symplant.dynamics.preparation import prepare
 from symplant.dynamics.sketch import Sketch, Term
 from symplant.dynamics.stops import end_stops, with_pressed_stops
 from symplant.expr import parse
+from symplant.systems.pendulum import swinging_log
 
 
 def sketch_on(columns, *terms):
@@ -63,3 +64,16 @@ def test_heavy_tailed_noise_has_no_slips(seed):
     columns["x"] += 0.01 * np.random.default_rng(seed).standard_t(3, 500)
     with warnings.catch_warnings(action="ignore"):
         assert "slips" not in symplant.fit(log_of(columns), order=1, **QUICK).set_aside
+
+
+@pytest.mark.parametrize("seed", [2, 3])
+def test_a_pendulum_that_goes_over_the_top_is_not_fitted_to_its_amplified_noise(seed):
+    model = symplant.fit(swinging_log(600, seed, noise=0.01), continuous=True, jobs=1)
+    # Of speeds of up to 35 rad/s. With every window at its full length these two logs give 0.12 and 0.4.
+    assert model.evaluate(swinging_log(2000, seed=9), 10).n_step["speed"] < 0.08
+
+
+def test_a_true_differential_equation_is_not_said_to_contradict_coarse_samples():
+    with warnings.catch_warnings(action="error"):
+        model = symplant.fit(swinging_log(600, noise=0.01), continuous=True, priors="rate(angle) == speed", **QUICK)
+    assert str(model).startswith("rate(angle) = speed\n")

@@ -53,7 +53,7 @@ def test_slices_do_not_change_the_course_of_a_run(method):
         run = METHODS[method](problem, space, None)
         for stop in stops:
             run.advance(stop)
-        fronts.append(space.front["score"].tolist())
+        fronts.append(space.front["score"][space.front["count"] > 0].tolist())
     assert fronts[0] == fronts[1]
 
 

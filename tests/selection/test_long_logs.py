@@ -31,7 +31,7 @@ def test_constants_fitted_in_chunks_are_those_of_one_piece(monkeypatch):
     recording = prepare(lag(np.random.default_rng(0).uniform(-1, 1, 20_000), 0.01), False).recording
     sketch = Sketch.of(symplant.Model.from_equations({"x": "x - 0.101*x + 0.099*u"}, inputs="u").equations)
     layout = covering_layout(recording, 1, 50)
-    whole = refinement.refine_in_chunks(sketch, recording.track, layout)
+    whole = refinement.refine_in_chunks(sketch, recording.track, layout, False, 1)
     monkeypatch.setattr(refinement, "_CHUNK_CELLS", 10_000)
     chunked = [refinement.refine_in_chunks(sketch, recording.track, layout, jobs) for jobs in (1, 3)]
     assert whole == pytest.approx([-0.1, 0.1], rel=0.005)

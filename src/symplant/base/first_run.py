@@ -1,6 +1,7 @@
 """The wait while kernels are compiled: telling the user of it, shortening it, and leaving it on Ctrl-C."""
 
 import gc
+import math
 import os
 import select
 import signal
@@ -21,11 +22,12 @@ class _Compilation:
         self.depth = 0
         self.other_seconds = 0.0  # of processor time outside the compiler, up to the last start
         self._ended_at = 0.0
+        self._waited, self._started_at = 0.0, math.inf  # by the clock
         self._was_collecting = False
 
     def start(self, is_kept: bool) -> None:
         if self.depth == 0:
-            self._was_collecting = gc.isenabled()
+            self._was_collecting, self._started_at = gc.isenabled(), time.perf_counter()
             self.other_seconds += time.process_time() - self._ended_at
         self.depth += 1
         how_often = "only the first time" if is_kept else "every time until SYMPLANT_CACHE names a writable folder"
@@ -34,10 +36,15 @@ class _Compilation:
         gc.collect(1)
         gc.disable()
 
+    def clock(self) -> float:
+        """Seconds on a clock that stands still during compilation."""
+        return min(time.perf_counter(), self._started_at) - self._waited
+
     def end(self) -> None:
         self.depth -= 1
         if self.depth == 0:
             self._ended_at = time.process_time()
+            self._waited, self._started_at = self._waited + time.perf_counter() - self._started_at, math.inf
             if self._was_collecting:
                 gc.enable()
 

@@ -4,7 +4,6 @@ import math
 import operator
 import signal
 import threading
-import time
 import warnings
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -16,6 +15,7 @@ from typing import TypeVar, cast
 
 from symplant.base import progress
 from symplant.base.errors import SymplantError, warn
+from symplant.base.first_run import compilation
 
 Job = TypeVar("Job")
 Result = TypeVar("Result")
@@ -33,17 +33,20 @@ def interrupted() -> bool:
 
 
 class Deadline:
-    """When to hand in what there is: after so many seconds, if any are given, or on Ctrl-C."""
+    """When to hand in what there is: after so many seconds, if any are given, or on Ctrl-C.
+
+    Compiling does not count.
+    """
 
     def __init__(self, seconds: float | None):
-        self._end = math.inf if seconds is None else time.perf_counter() + seconds
+        self._end = math.inf if seconds is None else compilation.clock() + seconds
 
     @property
     def seconds_left(self) -> float:
-        return max(self._end - time.perf_counter(), _LEAST_SECONDS)
+        return max(self._end - compilation.clock(), _LEAST_SECONDS)
 
     def is_past(self) -> bool:
-        return interrupted() or time.perf_counter() > self._end
+        return interrupted() or compilation.clock() > self._end
 
 
 @contextmanager

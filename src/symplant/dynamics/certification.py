@@ -5,7 +5,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from symplant.base.arrays import Floats
+from symplant.base.arrays import Floats, Ints
 from symplant.base.workers import interrupted
 from symplant.dynamics.equations import Equations
 from symplant.dynamics.guidance import Guide
@@ -14,8 +14,10 @@ from symplant.dynamics.judging import ranked
 from symplant.dynamics.knowledge import change_of
 from symplant.dynamics.model import Alternative, Model
 from symplant.dynamics.obedience import obedient
+from symplant.dynamics.prediction import predict
 from symplant.dynamics.regressors import Recording, Regressors, order_of
 from symplant.dynamics.settings import Settings
+from symplant.expr import variable
 from symplant.expr.program import Program
 from symplant.priors.checking import Checked
 from symplant.priors.conflicts import warn_of_conflicts
@@ -91,6 +93,20 @@ def with_soft_points(front: Sequence[Alternative], identification: Identificatio
     return tuple(sorted(kept, key=lambda point: point.equations.size))
 
 
+def _curvature(equations: Equations, recording: Recording, rows: Ints) -> Floats:
+    """(rows, states): by how much the mean slope of a step exceeds the rate halfway between its ends.
+
+    A search without priors would fit that, and so seem to contradict a true differential equation.
+    """
+    track = recording.track
+    if not equations.continuous:
+        return np.zeros((len(rows), track.state_count))
+    moves = predict(equations, track, rows, np.ones_like(rows)).states - track.states[rows]
+    rates = Program.compile(equations.right_sides, [variable(name) for name in recording.names])
+    halfway = np.hstack([track.states[rows] + moves / 2, track.inputs[rows]])
+    return np.nan_to_num(moves / track.values[rows, -1:] - rates(halfway.T).T)
+
+
 def _warn_of_conflicts(guide: Guide, equations: Equations, recording: Recording, settings: Settings) -> None:
     """A short search without priors, on one-step error, shows what the data would have said."""
     for name in guide.knowledge.states:
@@ -102,7 +118,7 @@ def _warn_of_conflicts(guide: Guide, equations: Equations, recording: Recording,
             continue
         regressors = Regressors(recording, name, demands.leaves)
         points, features = recording.read(demands.leaves, rows), Program.compile(regressors.features, demands.leaves)
-        target = recording.changes(rows)[:, state]
+        target = recording.changes(rows)[:, state] - _curvature(equations, recording, rows)[:, state]
         problem = Problem.regression(features(points), target, None, settings.grammar, regressors.angles)
         free = search(problem, None, Budget(_REFERENCE_WORK), settings.seed, settings.method)[0].best
         warn_of_conflicts(demands, lambda at: free(features(at)), demands.function(change), points, target)  # noqa: B023

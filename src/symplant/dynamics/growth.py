@@ -47,19 +47,19 @@ class Growth:
         return ranked(spread(grown, range(len(starts)), settings.jobs, "refining"))
 
     def _grown(self, verdict: Verdict, spares: Mapping[int, Spares], rounds: int, random: Generator) -> Verdict:
-        failures, refused, max_terms = 0, set[tuple[int, object]](), self.settings.grammar.terms
+        failures, refused = 0, set[tuple[int, object]]()
         for _ in range(rounds):
             if self.deadline.is_past() or failures >= _FAILED_ROUNDS:
                 break
             offered = [term for term in self._offers(verdict.sketch, spares, random) if term[::2] not in refused]
             linearised = Linearised(self.judge, verdict.sketch, offered)
-            path = linearised.improvements(max_terms, refused)
+            path = linearised.improvements(refused)
             outcome = _verdict_at(linearised, path)
             if not _is_better(outcome, verdict) and len(path) > 1:
                 outcome = _verdict_at(linearised, path[:1])
             if not _is_better(outcome, verdict):
                 refused |= {move.term[::2] for move in path[:1]}
-                outcome = _overshot(linearised, max_terms)
+                outcome = _overshot(linearised)
             failures += 1
             if outcome is not None and _is_better(outcome, verdict):
                 failures *= outcome.score > verdict.score - 1
@@ -79,13 +79,13 @@ def _is_better(outcome: Verdict | None, verdict: Verdict) -> bool:
     return outcome is not None and outcome.score < verdict.score
 
 
-def _overshot(linearised: Linearised, max_terms: int) -> Verdict | None:
+def _overshot(linearised: Linearised) -> Verdict | None:
     """Some terms only pay together. Take in many at a discount, refine, and then prune at the full price."""
-    larger = _verdict_at(linearised, linearised.improvements(max_terms, markup=_DISCOUNT))
+    larger = _verdict_at(linearised, linearised.improvements(markup=_DISCOUNT))
     if larger is None:
         return None
     pruning = Linearised(linearised.judge, larger.sketch)
-    return ranked([larger, _verdict_at(pruning, pruning.improvements(max_terms))])[0]
+    return ranked([larger, _verdict_at(pruning, pruning.improvements())])[0]
 
 
 def _verdict_at(linearised: Linearised, path: Sequence[Move]) -> Verdict | None:

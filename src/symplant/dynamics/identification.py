@@ -11,6 +11,7 @@ from symplant.dynamics.exploration import Finding, explore
 from symplant.dynamics.growth import Growth
 from symplant.dynamics.judging import Judge, Verdict, ranked
 from symplant.dynamics.parts import Part, joined, most_dependent, parts_of
+from symplant.dynamics.refinement import load_optimiser_meanwhile
 from symplant.dynamics.regressors import Recording
 from symplant.dynamics.rules import Rules
 from symplant.dynamics.settings import Settings
@@ -45,6 +46,7 @@ class Identification:
         self.settings, self.deadline = settings, deadline
         rules = Rules.of(recording, plans, settings)
         slow = [name for name, slowness in rules.slowness.items() if slowness > _SLOW]
+        load_optimiser_meanwhile(settings.jobs)
         findings = explore(plans, settings, settings.seconds and _SEARCH_SHARE * deadline.seconds_left, slow)
         self.rules = rules.minding_instability(recording, [found.best.equations for found in findings])
         self._stock, self._growing = Stock(findings, settings), recording.states

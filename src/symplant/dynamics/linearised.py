@@ -1,6 +1,5 @@
 """Choosing terms on the linearised problem, where a choice is scored without simulating it."""
 
-import functools
 from collections.abc import Collection, Sequence
 from typing import NamedTuple
 
@@ -9,7 +8,7 @@ import numpy as np
 from symplant.base.arrays import Bools, Floats, Ints
 from symplant.dynamics.folds import RIDGE, Folds
 from symplant.dynamics.judging import Judge
-from symplant.dynamics.sketch import ONE, Sketch, Term, free_constants
+from symplant.dynamics.sketch import Sketch, Term, free_constants
 
 _SHORTLIST = 30
 _TRIED_PER_MOVE = 4
@@ -47,17 +46,16 @@ class Linearised:
         self._uses = np.array(uses, bool).reshape(len(self.terms), own - weights)
         self._weights = np.array([*(term.weight for term in self.terms), *[0.0] * (own - weights)])
         self._states = np.array([term.state for term in self.terms], np.int64)
-        self._counts = np.array([term.body != ONE for term in self.terms], bool)
         self._own_prices = np.array([judge.price([term]) for term in self.terms])
         self._fixed = [term for term in sketch.terms if term.is_fixed]
         self._prices: dict[tuple[int, bytes], float] = {}
 
-    def improvements(self, max_terms: int, refused: Collection[object] = (), markup: float = 1.0) -> list[Move]:
+    def improvements(self, refused: Collection[object] = (), markup: float = 1.0) -> list[Move]:
         """Single changes, each on top of the last, for as long as the expected score falls."""
         active, path = self.active, list[Move]()
         error = self._errors(active[None])[0]
         while self.terms and len(path) < min(4 + 2 * len(self.sketch.frame.states), _MOST_MOVES):
-            moves = list(filter(functools.partial(self._fits, max_terms), self._moves(active, refused)))
+            moves = self._moves(active, refused)
             if not moves:
                 break
             errors = self._errors(np.array([choice for _, choice in moves]))
@@ -100,11 +98,6 @@ class Linearised:
             siblings = [other for other in others if other != place and self.terms[other][0] == self.terms[place][0]]
             moves += [(place, choice), *((place, _toggled(choice, other)) for other in siblings[:1])]
         return moves
-
-    def _fits(self, max_terms: int, move: tuple[int, Bools]) -> bool:
-        place, choice = move
-        siblings = choice & (self._states == self._states[place])
-        return bool(not choice[place] or np.count_nonzero(self._counts[siblings]) <= max_terms)
 
     def _parameters(self, choices: Bools) -> tuple[Bools, Floats]:
         """Which parameters are free under each choice, and the changes forced on the others."""

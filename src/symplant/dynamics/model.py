@@ -26,6 +26,7 @@ from symplant.logs.roles import PERIOD_OF_UNIT, Names
 from symplant.priors.checking import PriorStatus
 from symplant.priors.sources import Sources
 
+_MAX_EXTENDED = 2_000
 _FIRST_ROW, _SECOND_ROW = np.array([1]), np.array([2])
 
 
@@ -145,6 +146,10 @@ class Model:
         state = np.asarray(state, np.float64)
         points = self._as_points(state, np.asarray(inputs, np.float64))
         extended, now = self.extended_state, [variable(name) for name in self.inputs]
+        if len(extended) > _MAX_EXTENDED:
+            raise SymplantError(
+                f"{len(extended):,} states and past values are over the limit of {_MAX_EXTENDED:,} for a Jacobian"
+            )
         if self.equations.has_feedthrough:
             raise SymplantError("this model uses the input of the row it predicts, so it has no state-space form")
         shifted = [variable(leaf.name, leaf.shift + 1) for leaf in extended[len(self.states) :]]

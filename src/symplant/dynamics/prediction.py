@@ -1,7 +1,7 @@
 """Predicting rows of a track from measured rows before them."""
 
 import functools
-from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
@@ -10,13 +10,18 @@ from symplant.dynamics.equations import Equations
 from symplant.dynamics.stepper import Stepper
 from symplant.dynamics.track import Track, Windows, ragged_range
 
+_HISTORY_CELLS = 5_000_000
 
-@dataclass(frozen=True)
-class Prediction:
+
+class Prediction(NamedTuple):
     rows: Ints
     ahead: Ints  # rows since the last measured one
     states: Floats  # NaN from where a window diverged
     divergences: list[tuple[int, int, int]]  # row, rows ahead and state, for each window that did
+
+    def followed_by(self, other: "Prediction") -> "Prediction":
+        rows, ahead = np.append(self.rows, other.rows), np.append(self.ahead, other.ahead)
+        return Prediction(rows, ahead, np.vstack([self.states, other.states]), self.divergences + other.divergences)
 
 
 @functools.lru_cache(maxsize=64)
@@ -29,6 +34,11 @@ def predict(
 ) -> Prediction:
     """Simulate `lengths` rows after each anchor. Rows between the steps of a longer stride are interpolated."""
     stride, count = equations.stride, track.state_count
+    if len(anchors) > 1 and len(anchors) * equations.order * track.values.shape[1] > _HISTORY_CELLS:
+        # Each window has its own copy of its history, which a long dead time makes far larger than the log.
+        halves = np.array_split(np.arange(len(anchors)), 2)
+        first, second = (predict(equations, track, anchors[half], lengths[half], limits) for half in halves)
+        return first.followed_by(second)
     windows = Windows.cut(track, anchors, -(-lengths // stride), equations.order, stride)
     table = windows.table
     stepper = stepper_of(equations, equations.substeps(table[:, -1].max(initial=0.0)))

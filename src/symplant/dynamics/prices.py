@@ -12,6 +12,7 @@ from dataclasses import dataclass
 from symplant.dynamics.readings import is_bracket, is_difference, is_origin
 from symplant.dynamics.sketch import ONE, Term, free_constants
 from symplant.expr import Expr
+from symplant.search.problem import DEFAULT_TERMS
 
 PER_STRIDE = 3.0
 _PER_STOP, _PER_EVIDENT_STOP = 2.0, -8.0  # a coarse sensor also stays at its extreme; a restless one only at a stop
@@ -27,6 +28,7 @@ _FOR_AN_OFFSET = 1.5  # which makes a machine drift at rest
 _PER_LAG = 0.15  # of the oldest sample in an equation
 # A slow state, such as a position, is a clock that can stand in for any drift.
 _PER_SLOWNESS, _MOST_FOR_A_LEVEL = 2.0, 12.0
+_PER_TERM_TOO_MANY = 1e5  # which happens when a bracket that the search took for one term is multiplied out
 _POWERS = {"square": 2, "cube": 3, "pow": 3}  # a power costs about as much as the product that it stands for
 _UNRULY = ("div", "exp", "log", "sin", "cos", "pow")  # they run away, or come back, outside the data
 
@@ -36,7 +38,12 @@ class Prices:
     slowness: Mapping[str, float]  # of each state
     angles: frozenset[str]
     restless: frozenset[str]
-    markup: float = 1.0
+    most_terms: int  # in an equation
+
+    @property
+    def markup(self) -> float:
+        """Whoever allows more terms than usual wants accuracy before brevity."""
+        return min(1.0, DEFAULT_TERMS / self.most_terms) ** 3
 
     def of_equation(self, terms: Sequence[Term]) -> float:
         free = [(term.body, *_cost(term.body, self.angles)) for term in terms if not term.is_fixed]
@@ -48,7 +55,9 @@ class Prices:
             for_levels = min(for_levels, _FOR_HISTORY)  # a plain decay must not cost more than its disguise as a lag
         lag = max((lag for *_, lag in free), default=0)
         for_history = _PER_LAG * lag + _FOR_HISTORY * (lag > 0)
-        return _RATE * self.markup * (sum(cost for _, cost, _, _ in free) + for_levels + for_history)
+        excess = max(0, sum(body != ONE for body, *_ in free) - self.most_terms)
+        price = _RATE * self.markup * (sum(cost for _, cost, _, _ in free) + for_levels + for_history)
+        return price + _PER_TERM_TOO_MANY * excess
 
     def of_stop(self, state: str) -> float:
         return _PER_EVIDENT_STOP if state in self.restless else _PER_STOP

@@ -1,13 +1,16 @@
 """Refining all constants of all equations together on multi-step error."""
 
+import importlib
 import math
+import sys
+import threading
 from contextlib import suppress
 from functools import cache, partial
 
 import numpy as np
 
 from symplant.base.arrays import Floats
-from symplant.base.workers import interrupted, spread
+from symplant.base.workers import interrupted, spread, worker_count
 from symplant.dynamics.amplification import calmed
 from symplant.dynamics.course import Course, Layout
 from symplant.dynamics.folds import normal_equations
@@ -15,6 +18,7 @@ from symplant.dynamics.simulator import Simulator
 from symplant.dynamics.sketch import Sketch
 from symplant.dynamics.track import Track
 
+_OPTIMISER = "scipy.optimize"
 _SETTLED = 2e-3  # the fall in the sum of log errors below which a step is the last
 _LONGEST_DESCENT = 8
 _WORTH_REWEIGHING = 0.1
@@ -77,6 +81,12 @@ class _Descent:
     def _normal_equations(self) -> tuple[Floats, Floats]:
         slopes = self._simulator.sensitivities(self._scales)
         return normal_equations(slopes, self._weighted)
+
+
+def load_optimiser_meanwhile(jobs: int | None) -> None:
+    """Its import takes half a second, for which every worker would wait. The searches before it need no GIL."""
+    if worker_count(jobs) > 1 and _OPTIMISER not in sys.modules:
+        threading.Thread(target=importlib.import_module, args=[_OPTIMISER]).start()
 
 
 def refine(simulator: Simulator, values: Floats, evaluations: int) -> Floats | None:

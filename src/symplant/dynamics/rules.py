@@ -19,7 +19,6 @@ from symplant.dynamics.splitting import fitting_horizon, lay_out
 from symplant.dynamics.stops import restless_states
 from symplant.dynamics.structure import Plan, is_disturbed_loop
 from symplant.dynamics.track import Track
-from symplant.search.problem import DEFAULT_TERMS
 
 # The windows have this many steps in all, within bounds on steps times states.
 _COURSE_STEPS, _COURSE_CELLS = 3_000, (12_000, 90_000)
@@ -45,10 +44,8 @@ class Rules:
             stride = plan.recording.stride
             orders[stride] = max(orders.get(stride, 1), *map(order_of, plan.taps))
         horizon = fitting_horizon(recording, max(orders))
-        # Whoever allows more terms than usual wants accuracy before brevity.
-        markup = min(1.0, DEFAULT_TERMS / settings.grammar.terms) ** 3
         slowness = recording.slowness(horizon, with_angles=True)
-        prices = Prices(slowness, frozenset(recording.periods), restless_states(recording), markup)
+        prices = Prices(slowness, frozenset(recording.periods), restless_states(recording), settings.grammar.terms)
         return cls(settings, orders, horizon, recording.slowness(horizon), prices, is_disturbed_loop(plans))
 
     def judge(

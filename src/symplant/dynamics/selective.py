@@ -174,8 +174,7 @@ def _schedule(settings: Settings, buffered: int, held: int) -> tuple[Schedule, i
         raise TooFewSamples(
             f"{settings.samples or 2} samples are wanted, and the log has {buffered} beside the {held} held aside"
         )
-    given = {name: value for name in ("n0", "ns", "nr", "ni") if (value := getattr(settings, name)) is not None}
-    schedule = Schedule(**given, initial=settings.initial)
+    schedule = settings.schedule
     if settings.samples is None:
         return schedule, min(buffered, schedule.n0 + schedule.ns * (schedule.ni - 1))
     first = min(schedule.n0, settings.samples)

@@ -12,6 +12,7 @@ from symplant.logs import Roles
 from symplant.priors.sources import Sources
 from symplant.search import Grammar
 from symplant.search.runner import method_named
+from symplant.selection.loop import Schedule
 from symplant.selection.methods import SELECTIONS
 
 if TYPE_CHECKING:
@@ -81,11 +82,16 @@ class Settings:
             raise SymplantError(f"select: there is no method {self.select!r}; {suggest(str(self.select), choices)}")
         if self.select == "all" and self.samples is not None:
             raise SymplantError("select='all' uses every sample; leave out samples, or choose a selection method")
-        _ = self.grammar
+        _ = self.grammar, self.schedule
 
     @cached_property
     def grammar(self) -> Grammar:
         return Grammar.of(self.functions, self.terms, self.depth)
+
+    @cached_property
+    def schedule(self) -> Schedule:
+        given = {name: value for name in ("n0", "ns", "nr", "ni") if (value := getattr(self, name)) is not None}
+        return Schedule(**given, initial=self.initial)
 
     @property
     def is_selective(self) -> bool:
