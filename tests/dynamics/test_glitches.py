@@ -4,9 +4,9 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import symplant
-from symplant.dynamics import glitches
-from symplant.dynamics.glitches import JUMPS, SPIKES, STUCK
-from symplant.dynamics.preparation import prepare
+from symplant.dynamics.data import glitches
+from symplant.dynamics.data.glitches import JUMPS, SPIKES, STUCK
+from symplant.dynamics.data.preparation import prepare
 from symplant.systems import drone, pendulum, robot
 from symplant.systems.faults import with_spikes
 

@@ -6,8 +6,8 @@ from plants import QUICK
 
 import symplant
 from symplant.base.workers import spread
-from symplant.dynamics.parts import Part
-from symplant.dynamics.preparation import prepare
+from symplant.dynamics.data.preparation import prepare
+from symplant.dynamics.terms.parts import Part
 
 STATES = [f"x{place}" for place in range(6)]
 

@@ -8,11 +8,12 @@ from plants import QUICK, drive, first_order, log_of
 
 import symplant
 from symplant import SymplantWarning
-from symplant.dynamics.polishing import polished
-from symplant.dynamics.preparation import prepare
-from symplant.dynamics.sketch import Sketch, Term
-from symplant.dynamics.stops import end_stops, with_pressed_stops
+from symplant.dynamics.data.preparation import prepare
+from symplant.dynamics.multistep.sketch import Sketch, Term
+from symplant.dynamics.terms.polishing import polished
+from symplant.dynamics.terms.stops import end_stops, with_pressed_stops
 from symplant.expr import parse
+from symplant.search import Grammar
 from symplant.systems.pendulum import swinging_log
 
 
@@ -37,7 +38,7 @@ def test_an_origin_that_only_adds_an_offset_is_left_out():
 
 def test_constants_that_have_run_away_are_written_out_of_the_terms():
     sketch, recording = sketch_on(first_order(), (0.1, "tanh(1e19*x)"), (0.2, "min(u, 1e18)"), (0.3, "max(u, 0.5)"))
-    assert [str(term.body) for term in polished(sketch, recording, ["sign"]).terms] == ["sign(x)", "u", "max(u, 0.5)"]
+    assert [str(term.body) for term in polished(sketch, recording, Grammar()).terms] == ["sign(x)", "u", "max(u, 0.5)"]
 
 
 @pytest.mark.parametrize(("push", "is_wall"), [("0.3*u", True), ("0.3*u*sign(1 - x)", False)])

@@ -4,12 +4,12 @@ import numpy as np
 import pytest
 
 from symplant import Model
-from symplant.dynamics.course import Course
-from symplant.dynamics.folds import Folds
-from symplant.dynamics.regressors import Recording
-from symplant.dynamics.simulator import Simulator
-from symplant.dynamics.sketch import Sketch, Term
-from symplant.dynamics.splitting import lay_out
+from symplant.dynamics.data.recording import Recording
+from symplant.dynamics.data.splitting import lay_out
+from symplant.dynamics.multistep.course import Course
+from symplant.dynamics.multistep.folds import Folds
+from symplant.dynamics.multistep.simulator import Simulator
+from symplant.dynamics.multistep.sketch import Sketch, Term
 from symplant.dynamics.stepper import Stepper
 from symplant.dynamics.track import Track
 from symplant.expr import parse

@@ -3,11 +3,11 @@ import pytest
 from scipy.signal import lfilter
 
 import symplant
-from symplant.dynamics import refinement
-from symplant.dynamics.excerpts import excerpt, excerpt_rows
-from symplant.dynamics.preparation import prepare
-from symplant.dynamics.sketch import Sketch
-from symplant.dynamics.splitting import covering_layout
+from symplant.dynamics.data.excerpts import excerpt, excerpt_rows
+from symplant.dynamics.data.preparation import prepare
+from symplant.dynamics.data.splitting import covering_layout
+from symplant.dynamics.multistep import refinement
+from symplant.dynamics.multistep.sketch import Sketch
 
 
 def lag(u, noise):
@@ -33,7 +33,7 @@ def test_constants_fitted_in_chunks_are_those_of_one_piece(monkeypatch):
     layout = covering_layout(recording, 1, 50)
     whole = refinement.refine_in_chunks(sketch, recording.track, layout, False, 1)
     monkeypatch.setattr(refinement, "_CHUNK_CELLS", 10_000)
-    chunked = [refinement.refine_in_chunks(sketch, recording.track, layout, jobs) for jobs in (1, 3)]
+    chunked = [refinement.refine_in_chunks(sketch, recording.track, layout, False, jobs) for jobs in (1, 3)]
     assert whole == pytest.approx([-0.1, 0.1], rel=0.005)
     assert chunked[0] == pytest.approx(whole, rel=5e-4)
     assert chunked[0].tolist() == chunked[1].tolist()

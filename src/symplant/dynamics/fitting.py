@@ -11,25 +11,25 @@ from threadpoolctl import threadpool_limits
 from symplant.base.arrays import Bools
 from symplant.base.errors import warn
 from symplant.base.workers import Deadline, alongside, interruptible, on_cluster
-from symplant.dynamics import structure
-from symplant.dynamics.alternatives import front_of, uncertainty_of
-from symplant.dynamics.briefing import guided, with_knowledge_read
-from symplant.dynamics.certification import certified, sound_equations, with_soft_points
+from symplant.dynamics.data import structure
+from symplant.dynamics.data.excerpts import excerpt, excerpt_rows
+from symplant.dynamics.data.preparation import Prepared, TooFewSamples, prepare
+from symplant.dynamics.data.recording import Recording, order_of
+from symplant.dynamics.data.slips import SLIPS, slips
+from symplant.dynamics.data.splitting import reserved_rows, usual_horizon
 from symplant.dynamics.equations import Equations
 from symplant.dynamics.evaluation import Evaluation, evaluate_track
-from symplant.dynamics.excerpts import excerpt, excerpt_rows
-from symplant.dynamics.finishing import finished
-from symplant.dynamics.growth import shrink
-from symplant.dynamics.identification import Identification
+from symplant.dynamics.guided.briefing import guided, with_knowledge_read
+from symplant.dynamics.guided.certification import certified, sound_equations, with_soft_points
 from symplant.dynamics.linear import linear_model
 from symplant.dynamics.model import Model
-from symplant.dynamics.preparation import Prepared, TooFewSamples, prepare
-from symplant.dynamics.regressors import Recording, order_of
+from symplant.dynamics.multistep.sketch import Sketch
 from symplant.dynamics.selective import HARMFUL, SelectiveFit
 from symplant.dynamics.settings import Settings
-from symplant.dynamics.sketch import Sketch
-from symplant.dynamics.slips import SLIPS, slips
-from symplant.dynamics.splitting import reserved_rows, usual_horizon
+from symplant.dynamics.terms.alternatives import front_of, uncertainty_of
+from symplant.dynamics.terms.finishing import finished
+from symplant.dynamics.terms.growth import shrink
+from symplant.dynamics.terms.identification import Identification
 from symplant.logs import Log
 
 _UNSTABLE = (
@@ -73,6 +73,7 @@ def _split(recording: Recording, seed: int) -> tuple[Recording, Bools]:
 
 
 def _fit_for_simulation(whole: Prepared, settings: Settings, earlier: Sketch | None, unread: Collection[str]) -> Model:
+    """Slips show only beside a model. If they turn out to have misled the search, it starts again without them."""
     rows = np.arange(len(whole.log)) if settings.select == "all" else excerpt_rows(whole.recording, settings.seed)
     deadline = Deadline(settings.seconds)
     for may_start_again in (True, False):
@@ -89,7 +90,12 @@ def _fit_for_simulation(whole: Prepared, settings: Settings, earlier: Sketch | N
     prepared, horizon = excerpt(whole, rows), identification.rules.horizon
     estimating = partial(_estimate, prepared, working, reserved, identification.best.sketch.equations, horizon)
     _, estimate = alongside(partial(identification.extend_to, prepared.recording), estimating, settings.jobs)
-    fill_front = partial(shrink, identification.judge, identification.best, deadline)
+    return _completed(identification, whole, estimate)
+
+
+def _completed(identification: Identification, whole: Prepared, estimate: Evaluation | None) -> Model:
+    settings, horizon = identification.settings, identification.rules.horizon
+    fill_front = partial(shrink, identification.judge, identification.best, identification.deadline)
     equations, _ = alongside(partial(finished, identification, whole.recording), fill_front, settings.jobs)
     equations = sound_equations(identification, equations)
     front, uncertainty = alongside(
@@ -98,7 +104,7 @@ def _fit_for_simulation(whole: Prepared, settings: Settings, earlier: Sketch | N
     return replace(
         model_of(whole, equations, horizon),
         front=with_soft_points(front, identification),
-        baseline=linear_model(equations, prepared.recording.complete),
+        baseline=linear_model(equations, identification.recording.complete),
         uncertainty=uncertainty,
         estimate=estimate,
         notes=(_UNSTABLE.format(horizon),) if identification.rules.is_unstable else (),

@@ -8,20 +8,20 @@ from threadpoolctl import threadpool_limits
 from symplant.base.errors import SymplantError
 from symplant.base.workers import interruptible
 from symplant.dynamics import simulation
-from symplant.dynamics.amplification import calmed, predictable_steps
-from symplant.dynamics.certification import certified
-from symplant.dynamics.course import Course
-from symplant.dynamics.guidance import Guide
+from symplant.dynamics.data.preparation import prepare
+from symplant.dynamics.data.splitting import lay_out, usual_horizon
+from symplant.dynamics.guided.certification import certified
+from symplant.dynamics.guided.guidance import Guide
+from symplant.dynamics.guided.obedience import kinds_of, refitted_values
 from symplant.dynamics.knowledge import statements_of
 from symplant.dynamics.linear import linear_model
 from symplant.dynamics.model import Model
-from symplant.dynamics.obedience import kinds_of, refitted_values
-from symplant.dynamics.preparation import prepare
-from symplant.dynamics.refinement import refine
+from symplant.dynamics.multistep.amplification import calmed, predictable_steps
+from symplant.dynamics.multistep.course import Course
+from symplant.dynamics.multistep.refinement import refine
+from symplant.dynamics.multistep.simulator import Simulator
+from symplant.dynamics.multistep.sketch import Sketch
 from symplant.dynamics.settings import Settings
-from symplant.dynamics.simulator import Simulator
-from symplant.dynamics.sketch import Sketch
-from symplant.dynamics.splitting import lay_out, usual_horizon
 from symplant.expr import variable
 from symplant.logs import Log
 from symplant.priors.settling import no_model

@@ -12,13 +12,14 @@ from symplant.base import progress
 from symplant.base.arrays import Ints
 from symplant.base.errors import SymplantError, check_positive, suggest
 from symplant.base.workers import Deadline, distribute, interrupted
+from symplant.dynamics.data.preparation import TooFewSamples
+from symplant.dynamics.data.rarity import favouring_rare, rarities
+from symplant.dynamics.data.recording import order_of
+from symplant.dynamics.data.regressors import Regressors
+from symplant.dynamics.data.structure import Plan
 from symplant.dynamics.equations import Equations
-from symplant.dynamics.preparation import TooFewSamples
-from symplant.dynamics.rarity import favouring_rare, rarities
-from symplant.dynamics.regressors import Regressors, order_of
+from symplant.dynamics.multistep.sketch import Sketch, terms_of
 from symplant.dynamics.settings import Settings
-from symplant.dynamics.sketch import Sketch, terms_of
-from symplant.dynamics.structure import Plan
 from symplant.search import Formula, Problem
 from symplant.selection.holdout import held_aside
 from symplant.selection.loop import Round, Schedule, Selector, Trial

@@ -16,7 +16,7 @@ from symplant.selection.loop import Schedule
 from symplant.selection.methods import SELECTIONS
 
 if TYPE_CHECKING:
-    from symplant.dynamics.guidance import Guide
+    from symplant.dynamics.guided.guidance import Guide
     from symplant.dynamics.model import Model
 
 MAX_ORDER = 50

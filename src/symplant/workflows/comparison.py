@@ -12,13 +12,13 @@ from threadpoolctl import threadpool_limits
 from symplant.base import progress
 from symplant.base.errors import SymplantError, check_count, suggest, warn
 from symplant.base.workers import distribute, interrupted, interruptible, on_cluster
+from symplant.dynamics.data.preparation import Prepared, prepare
+from symplant.dynamics.data.recording import order_of
+from symplant.dynamics.data.splitting import usual_horizon
 from symplant.dynamics.fitting import model_of, selection_plan
 from symplant.dynamics.model import Model
-from symplant.dynamics.preparation import Prepared, prepare
-from symplant.dynamics.regressors import order_of
 from symplant.dynamics.selective import Pool
 from symplant.dynamics.settings import Settings
-from symplant.dynamics.splitting import usual_horizon
 from symplant.logs import Log
 from symplant.logs.roles import split_names
 from symplant.selection.loop import Samples

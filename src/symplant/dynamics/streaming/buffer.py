@@ -6,10 +6,10 @@ from dataclasses import dataclass, field, replace
 import numpy as np
 
 from symplant.base.arrays import Bools, Floats, Ints
-from symplant.dynamics.excerpts import telling_rows
-from symplant.dynamics.glitches import screen
-from symplant.dynamics.preparation import LARGEST_VALUE, MISSING
-from symplant.dynamics.regressors import Recording
+from symplant.dynamics.data.excerpts import telling_rows
+from symplant.dynamics.data.glitches import screen
+from symplant.dynamics.data.preparation import LARGEST_VALUE, MISSING
+from symplant.dynamics.data.recording import Recording
 from symplant.dynamics.streaming.intake import Rows
 from symplant.dynamics.track import Track
 from symplant.logs import Log, Roles, clock

@@ -10,11 +10,11 @@ from typing import NamedTuple
 import numpy as np
 
 from symplant.base.arrays import Bools, Floats, Ints
+from symplant.dynamics.data.recording import Recording
+from symplant.dynamics.data.surprises import plain_features
 from symplant.dynamics.evaluation import misses
 from symplant.dynamics.model import Model
 from symplant.dynamics.prediction import predict
-from symplant.dynamics.regressors import Recording
-from symplant.dynamics.surprises import plain_features
 
 _HORIZONS = (1, 6)  # steps; over the longer one a drift stands out from sensor noise
 _NEGLIGIBLE = 0.01  # of the motion: no error this small is a surprise

@@ -16,8 +16,8 @@ from symplant.base.documents import Document, check_version, parse_json, stored
 from symplant.base.errors import SymplantError
 from symplant.base.files import PathLike, read_bytes, replacing, sealed, unsealed
 from symplant.base.shapes import COUNT, Nullable
+from symplant.dynamics.data.preparation import LARGEST_VALUE
 from symplant.dynamics.model import Model
-from symplant.dynamics.preparation import LARGEST_VALUE
 from symplant.dynamics.storage import model_from_document, model_to_document
 from symplant.dynamics.streaming.buffer import PIECE, Buffer, Stretch
 from symplant.logs import Roles

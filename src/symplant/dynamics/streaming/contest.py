@@ -5,11 +5,11 @@ from dataclasses import replace
 import numpy as np
 
 from symplant.base.errors import warn
+from symplant.dynamics.data.preparation import Prepared, TooFewSamples
 from symplant.dynamics.fitting import fit_prepared
 from symplant.dynamics.model import Model
-from symplant.dynamics.preparation import Prepared, TooFewSamples
+from symplant.dynamics.multistep.sketch import Sketch
 from symplant.dynamics.settings import Settings
-from symplant.dynamics.sketch import Sketch
 from symplant.dynamics.streaming.buffer import PIECE
 from symplant.dynamics.streaming.change import Errors
 from symplant.dynamics.streaming.checkpoints import Tally

@@ -15,9 +15,9 @@ from symplant.base import progress
 from symplant.base.errors import SymplantError, check_count
 from symplant.base.files import PathLike, check_writable
 from symplant.base.workers import on_cluster
-from symplant.dynamics.briefing import check_statements, with_knowledge_read
+from symplant.dynamics.data.preparation import Prepared, TooFewSamples, check_roles, prepare
+from symplant.dynamics.guided.briefing import check_statements, with_knowledge_read
 from symplant.dynamics.model import Model
-from symplant.dynamics.preparation import Prepared, TooFewSamples, check_roles, prepare
 from symplant.dynamics.settings import Settings
 from symplant.dynamics.storage import load_model
 from symplant.dynamics.streaming.buffer import PIECE, Buffer, Stretch

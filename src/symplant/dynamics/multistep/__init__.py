@@ -1,0 +1,1 @@
+"""Tuning and scoring candidate equations by their error in simulation."""

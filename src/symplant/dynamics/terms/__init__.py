@@ -1,0 +1,1 @@
+"""Finding the terms of the equations, and choosing among them."""
