@@ -23,6 +23,7 @@ _RATE = 0.7  # nats for each unit of the prices below
 _PER_TERM, _PER_NODE, _PER_CONSTANT, _PER_UNRULY_NODE = 1.2, 0.45, 0.5, 1.0
 _PER_LOG_LAG = 0.4  # for each signal in a term
 _NOT_PLAIN = 1.6  # times the price: the plain terms number hundreds, and the search has seen millions of others
+_PER_SIGNAL = 1.7  # that an equation reads, times the logarithm of how many there are to choose from
 _FOR_HISTORY = 4.0
 _FOR_AN_OFFSET = 1.5  # which makes a machine drift at rest
 _PER_LAG = 0.15  # of the oldest sample in an equation
@@ -38,6 +39,7 @@ class Prices:
     slowness: Mapping[str, float]  # of each state
     angles: frozenset[str]
     restless: frozenset[str]
+    signals: int  # states and inputs
     most_terms: int  # in an equation
 
     @property
@@ -56,8 +58,10 @@ class Prices:
         lag = max((lag for *_, lag in free), default=0)
         for_history = _PER_LAG * lag + _FOR_HISTORY * (lag > 0)
         excess = max(0, sum(body != ONE for body, *_ in free) - self.most_terms)
-        price = _RATE * self.markup * (sum(cost for _, cost, _, _ in free) + for_levels + for_history)
-        return price + _PER_TERM_TOO_MANY * excess
+        read = {leaf.name for body, *_ in free for leaf in body.variables()}
+        for_signals = _PER_SIGNAL * math.log(max(self.signals / 2, 1)) * len(read)
+        price = sum(cost for _, cost, _, _ in free) + for_levels + for_history + for_signals
+        return _RATE * self.markup * price + _PER_TERM_TOO_MANY * excess
 
     def of_stop(self, state: str) -> float:
         return _PER_EVIDENT_STOP if state in self.restless else _PER_STOP

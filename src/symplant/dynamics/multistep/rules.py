@@ -45,7 +45,8 @@ class Rules:
             orders[stride] = max(orders.get(stride, 1), *map(order_of, plan.taps))
         horizon = fitting_horizon(recording, max(orders))
         slowness = recording.slowness(horizon, with_angles=True)
-        prices = Prices(slowness, frozenset(recording.periods), restless_states(recording), settings.grammar.terms)
+        angles, restless = frozenset(recording.periods), restless_states(recording)
+        prices = Prices(slowness, angles, restless, len(recording.names), settings.grammar.terms)
         return cls(settings, orders, horizon, recording.slowness(horizon), prices, is_disturbed_loop(plans))
 
     def judge(
