@@ -1,4 +1,4 @@
-"""The size of the default model of each measured system, and how much of the test data its 90% band holds.
+"""The default model of each measured system: its time, size and error, and the test data that its 90% band holds.
 
     python benchmarks/systems.py DATA [CASE...] [--seeds N]
 
@@ -16,6 +16,8 @@ import warnings
 from pathlib import Path
 from statistics import median
 
+import pandas as pd
+
 import symplant
 
 
@@ -27,9 +29,13 @@ def run_case(case, data, seed, path):
         [sys.executable, "-m", "symplant", "fit", folder / "train.csv", *options], check=True, capture_output=True
     )
     seconds, model = time.perf_counter() - started, symplant.load(path)
-    result = model.evaluate(folder / "test.csv", case.get("horizon", 10**9), case["warmup"])
+    test, horizon = pd.read_csv(folder / "test.csv"), case.get("horizon", 10**9)
+    result = model.evaluate(test, horizon, case["warmup"])
     figures = {"seconds": seconds, "terms": model.equations.term_count}
-    figures |= {f"RMSE {state}": error for state, error in result.n_step.items()}
+    for key in case["rmse"]:
+        state, _, trajectory = key.partition("@")
+        rows = test[test["trajectory"] == trajectory] if trajectory else test
+        figures[f"RMSE {key}"] = model.evaluate(rows, horizon, case["warmup"]).n_step[state]
     return figures | {f"in band {state}": share for state, share in result.band_coverage.items()}
 
 
@@ -46,7 +52,9 @@ def main():
             runs = [
                 run_case(cases[name], arguments.data, seed, Path(folder, "m.json")) for seed in range(arguments.seeds)
             ]
-        print(name, ", ".join(f"{key} {median(run[key] for run in runs):.3g}" for key in runs[0]), flush=True)
+        for key in runs[0]:
+            figures = [run[key] for run in runs]
+            print(f"{name:20} {key:36} median {median(figures):<10.3g} largest {max(figures):.3g}", flush=True)
 
 
 if __name__ == "__main__":

@@ -24,6 +24,7 @@ _PER_TERM, _PER_NODE, _PER_CONSTANT, _PER_UNRULY_NODE = 1.2, 0.45, 0.5, 1.0
 _PER_LOG_LAG = 0.4  # for each signal in a term
 _NOT_PLAIN = 1.6  # times the price: the plain terms number hundreds, and the search has seen millions of others
 _PER_SIGNAL = 1.7  # that an equation reads, times the logarithm of how many there are to choose from
+_FREE_SIGNALS = 2  # a state and what drives it; a periodic drive must not be cheaper as a free oscillation
 _FOR_HISTORY = 4.0
 _FOR_AN_OFFSET = 1.5  # which makes a machine drift at rest
 _PER_LAG = 0.15  # of the oldest sample in an equation
@@ -59,7 +60,7 @@ class Prices:
         for_history = _PER_LAG * lag + _FOR_HISTORY * (lag > 0)
         excess = max(0, sum(body != ONE for body, *_ in free) - self.most_terms)
         read = {leaf.name for body, *_ in free for leaf in body.variables()}
-        for_signals = _PER_SIGNAL * math.log(max(self.signals / 2, 1)) * len(read)
+        for_signals = _PER_SIGNAL * math.log(max(self.signals / _FREE_SIGNALS, 1)) * max(len(read) - _FREE_SIGNALS, 0)
         price = sum(cost for _, cost, _, _ in free) + for_levels + for_history + for_signals
         return _RATE * self.markup * price + _PER_TERM_TOO_MANY * excess
 
