@@ -1,4 +1,4 @@
-"""Spikes, and a rare regime: the figures of docs/dirty-data.md.
+"""Spikes, and a rare regime: the figures of docs/benchmarks.md.
 
 python benchmarks/dirty_data.py [--seeds N]
 """

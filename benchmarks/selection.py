@@ -1,4 +1,4 @@
-"""Sample selection: the figures of docs/selection.md.
+"""Sample selection: the figures of docs/benchmarks.md.
 
     python benchmarks/selection.py DATA [PART ...] [-o DIR]
 

@@ -1,4 +1,4 @@
-"""`Learner` on the simulated robot with sensor noise: the figures of docs/streaming.md.
+"""`Learner` on the simulated robot with sensor noise: the figures of docs/benchmarks.md.
 
 python benchmarks/streaming.py [change] [steady] [speed]
 """

@@ -131,7 +131,7 @@ def _fit_on_selection(prepared: Prepared, settings: Settings) -> Model:
 def plans_for(log: Log, recording: Recording, settings: Settings, strided: bool = True) -> list[structure.Plan]:
     guide = settings.guide
     strided = strided and (guide is None or guide.allows_strides)
-    plans = structure.plans(recording, settings.orders(log.roles), settings.delays(log.roles), strided)
+    plans = structure.plans(recording, settings.orders(log.roles), settings.delays(log.roles), strided, settings.jobs)
     plans = plans if guide is None else list(map(guide.widened, plans))
     order = max(order_of(taps) for taps in plans[0].taps)
     if len(recording.rows(order)) < 2:

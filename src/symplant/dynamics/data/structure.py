@@ -2,10 +2,12 @@
 
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 
 import numpy as np
 
 from symplant.base.arrays import Floats, Ints
+from symplant.base.workers import spread
 from symplant.dynamics.data.recording import Recording, Taps
 from symplant.expr import Expr, variable
 
@@ -34,19 +36,22 @@ class Plan:
         return replace(self, taps=tuple(tuple(tap for tap in taps if tap.name not in names) for taps in self.taps))
 
 
-def plans(recording: Recording, orders: Mapping[str, int], delays: Mapping[str, int], strided: bool) -> list[Plan]:
+def plans(
+    recording: Recording, orders: Mapping[str, int], delays: Mapping[str, int], strided: bool, jobs: int | None
+) -> list[Plan]:
     """From short histories to long. What the user has set is the same in all of them."""
     if len(orders) == len(recording.states):
         return [Plan(recording, tuple(_set_taps(recording, orders[state], delays) for state in recording.states))]
     found = []
     for stride in _strides(recording) if strided and not orders and not delays else [1]:
         clocked = replace(recording, stride=stride)
-        by_state = [
-            [_set_taps(clocked, orders[state], delays)] * 4 if state in orders else _ladder(clocked, state, delays)
-            for state in recording.states
-        ]
+        by_state = spread(partial(_rungs, clocked, orders, delays), recording.states, jobs)
         found += [Plan(clocked, taps) for taps in dict.fromkeys(zip(*by_state, strict=True))]
     return found
+
+
+def _rungs(recording: Recording, orders: Mapping[str, int], delays: Mapping[str, int], state: str) -> list[Taps]:
+    return [_set_taps(recording, orders[state], delays)] * 4 if state in orders else _ladder(recording, state, delays)
 
 
 def _set_taps(recording: Recording, order: int, delays: Mapping[str, int]) -> Taps:

@@ -34,7 +34,7 @@ class Growth:
     deadline: Deadline
 
     def of_each(self, starts: Sequence[Verdict], rounds: int) -> list[Verdict]:
-        if self.deadline.is_past():
+        if self.deadline.is_past() or not self.states:
             return ranked(starts)
         spares, settings = self.stock.of((start.sketch.frame.stride for start in starts), self.states), self.settings
         rounds = math.ceil(rounds * math.sqrt(settings.effort))

@@ -48,7 +48,7 @@ class Identification:
         slow = [name for name, slowness in rules.slowness.items() if slowness > _SLOW]
         load_optimiser_meanwhile(settings.jobs)
         findings = explore(plans, settings, settings.seconds and _SEARCH_SHARE * deadline.seconds_left, slow)
-        self.rules = rules.minding_instability(recording, [found.best.equations for found in findings])
+        self.rules = rules.minding_instability(recording, [found.best for found in findings])
         self._stock, self._growing = Stock(findings, settings), recording.states
         self._turn_to(recording)
         carried = self._carried_over(earlier)
@@ -65,9 +65,7 @@ class Identification:
         kept = [sketch for sketch in kept if sketch.frame.stride == stride]
         # Windows start after the longest history on offer, so dropping what no finalist uses frees more rows.
         order = max(_SHORT_HISTORY, *(sketch.equations.order for sketch in kept[:2]))
-        self.rules = replace(
-            self.rules, orders={stride: min(order, self.rules.orders[stride])}, guesses=(best.equations,)
-        )
+        self.rules = replace(self.rules, orders={stride: min(order, self.rules.orders[stride])}, guesses=(best,))
         self._turn_to(recording)
         sketches = [best.with_terms(()), *(sketch for sketch in kept if sketch.equations.order <= order)]
         if self.settings.guide is None:  # an end stop may have shown only in the reserved rows
@@ -122,12 +120,14 @@ class Identification:
         carried = [sketch for sketch in carried if sketch.frame.stride == base.frame.stride]
 
         def finalists_in(part: Part) -> list[Verdict]:
-            judge = self.rules.judge(part.recording, guide and guide.narrowed(part.states), whole=self.recording.track)
+            rules = replace(self.rules, guesses=tuple(map(part.narrowed, self.rules.guesses)))
+            judge = rules.judge(part.recording, guide and guide.narrowed(part.states))
             return self._finalists_in(part, judge, findings, _FINALISTS // 2, carried)
 
         found = spread(finalists_in, parts, self.settings.jobs, "refining")
         wholes = [joined(base, parts, [own[:count][-1].sketch for own in found]) for count in (1, 2)]
-        starts.judged(list(dict.fromkeys([*wholes, *carried, base, base.with_terms(())])))
+        if len(starts.judged(list(dict.fromkeys([*wholes, *carried, base.with_terms(())])))) < 2:
+            starts.judged(small)  # the parts diverge together
         finalists = self.judge.calibrate()[:2]
         self._growing = most_dependent(parts, [own[0].errors for own in found], finalists[0].errors)
         return finalists

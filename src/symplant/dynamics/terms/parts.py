@@ -18,6 +18,7 @@ from symplant.dynamics.track import Track
 
 _MOST_STATES = 4  # in a part
 _GROWN_TOGETHER = 6  # equations that may take new terms once the parts are put together
+_NOTABLE_LOSS = 1.25  # times the error; among many states, a smaller one is not worth that
 _COUPLED = 0.5  # the share of runs in which one equation has to read the other's state
 
 
@@ -83,5 +84,8 @@ def most_dependent(parts: Sequence[Part], errors_alone: Sequence[Floats], errors
     """The few states whose errors grow most when the other states are simulated too, rather than measured."""
     alone = np.empty(len(errors_together))
     alone[[state for part in parts for state in part.states]] = np.concatenate(errors_alone)
-    worst = np.argsort(alone / np.maximum(errors_together, 1e-300), kind="stable")[:_GROWN_TOGETHER]
+    kept = alone / np.maximum(errors_together, 1e-300)
+    worst = np.argsort(kept, kind="stable")[:_GROWN_TOGETHER]
+    if len(kept) > _GROWN_TOGETHER:
+        worst = worst[kept[worst] < 1 / _NOTABLE_LOSS]
     return tuple(parts[0].whole.states[state] for state in sorted(worst))
