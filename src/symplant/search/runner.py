@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from symplant.base.errors import SymplantError, suggest
-from symplant.base.workers import Deadline
+from symplant.base.workers import Deadline, interrupted
 from symplant.search.efs import EfsRun
 from symplant.search.formula import Formula, Front
 from symplant.search.layout import Workspace
@@ -81,6 +81,8 @@ def search(
         found += [replace(formula, score=formula.score - surcharge * formula.charge) for formula in front]
         if rival is not None and rival.score + surcharge * rival.charge < front.best.score:
             state = rival.state()
+        if interrupted():
+            break
     assert state is not None
     return Front.of(found), state
 

@@ -14,6 +14,7 @@ from symplant.dynamics.multistep.sketch import Sketch, Term
 from symplant.expr import variable
 
 _EVALUATIONS, _EVALUATIONS_OF_ONE_EQUATION = 5, 2
+_AFTER_CTRL_C = 5  # candidates to choose from
 _SAME_SCORE = 0.3  # nats within which two starts are taken for the same model
 
 
@@ -39,6 +40,8 @@ class Starts:
         return self.judge.calibrate()
 
     def _verdict(self, evaluations: int, only_state: int | None, sketch: Sketch) -> Verdict | None:
+        if interrupted() and len(self.judge.verdicts) >= _AFTER_CTRL_C:
+            return None
         return self.judge.judge(sketch, 0 if self.deadline.is_past() else evaluations, only_state)
 
     def _picked(self, sketches: Sequence[Sketch], count: int) -> list[Verdict]:
