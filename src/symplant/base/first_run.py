@@ -45,6 +45,7 @@ class _Compilation:
         if self.depth == 0:
             self._ended_at = time.process_time()
             self._waited, self._started_at = self._waited + time.perf_counter() - self._started_at, math.inf
+            gc.collect()  # the compiler leaves tens of megabytes in cycles
             if self._was_collecting:
                 gc.enable()
 

@@ -27,7 +27,7 @@ def hidden() -> Iterator[None]:
 
 @contextmanager
 def bar(label: str | None, total: int) -> Iterator[Callable[[], object]]:
-    """Yield a function to call after each of `total` steps. Short or unlabelled work shows nothing."""
+    """Yield a function to call after each of `total` steps. Short, unlabelled or inner work shows nothing."""
     if label is None or _is_hidden.get():
         yield lambda: None
         return
@@ -35,12 +35,15 @@ def bar(label: str | None, total: int) -> Iterator[Callable[[], object]]:
 
     # A terminal redraws one line; a file gets every redraw, so it gets few.
     on_terminal = sys.stderr.isatty()
-    with tqdm(
-        desc=label,
-        total=total,
-        leave=False,
-        delay=_QUIET_SECONDS if on_terminal else 10.0,
-        mininterval=0.2 if on_terminal else 10.0,
-        bar_format="{desc}: {percentage:3.0f}% |{bar:30}| {elapsed}",
-    ) as shown:
+    with (
+        tqdm(
+            desc=label,
+            total=total,
+            leave=False,
+            delay=_QUIET_SECONDS if on_terminal else 10.0,
+            mininterval=0.2 if on_terminal else 10.0,
+            bar_format="{desc}: {percentage:3.0f}% |{bar:30}| {elapsed}",
+        ) as shown,
+        hidden(),
+    ):
         yield shown.update

@@ -8,7 +8,7 @@ import warnings
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing, contextmanager
-from contextvars import ContextVar
+from contextvars import copy_context
 from functools import cache, partial
 from itertools import takewhile
 from typing import TypeVar, cast
@@ -24,7 +24,16 @@ Other = TypeVar("Other")
 _CONNECTION_SECONDS = 10
 _LEAST_SECONDS = 1e-3
 _interrupt = threading.Event()
-_own_pool = ContextVar[ThreadPoolExecutor | None]("the pool that this thread works in", default=None)
+
+
+class _Worker(threading.local):
+    pool: ThreadPoolExecutor | None = None
+
+    def join(self, pool: ThreadPoolExecutor) -> None:
+        self.pool = pool
+
+
+_worker = _Worker()
 
 
 def interrupted() -> bool:
@@ -90,20 +99,25 @@ def spread(
 ) -> list[Result]:
     """`[function(item) for item in items]`, on threads of this process.
 
-    A call from within such a function starts no more threads and shows no progress. It shares its items with those
-    threads that have run out of work.
+    A call from within such a function starts no more threads. It shares its items with those that have run out of work.
     """
-    if (shared := _own_pool.get()) is not None:
-        return _shared(shared, function, items)
-    if len(items) <= 1 or worker_count(jobs) == 1:
-        with progress.bar(label, len(items)) as advance, progress.hidden():
-            return _gathered(map(function, items), advance)
-    pool: ThreadPoolExecutor = ThreadPoolExecutor(worker_count(jobs), initializer=lambda: _own_pool.set(pool))
-    try:
-        with progress.bar(label, len(items)) as advance:
-            return _gathered(pool.map(function, items), advance)
-    finally:
-        pool.shutdown(wait=False, cancel_futures=True)
+    with progress.bar(label, len(items)) as advance:
+        context = copy_context()
+
+        def counted(item: Job) -> Result:
+            result = context.copy().run(function, item)
+            advance()
+            return result
+
+        if (shared := _worker.pool) is not None:
+            return _shared(shared, counted, items)
+        if len(items) <= 1 or worker_count(jobs) == 1:
+            return list(map(counted, items))
+        pool: ThreadPoolExecutor = ThreadPoolExecutor(worker_count(jobs), initializer=lambda: _worker.join(pool))
+        try:
+            return list(pool.map(counted, items))
+        finally:
+            pool.shutdown(wait=False, cancel_futures=True)
 
 
 def alongside(first: Callable[[], Result], second: Callable[[], Other], jobs: int | None) -> tuple[Result, Other]:
@@ -132,11 +146,14 @@ def distribute(
         return spread(function, items, jobs, label)
     # As bare arguments, large items would be stored on one Dask worker, and be lost with it.
     calls = (joblib.delayed(partial(function, item))() for item in items)
+    results = []
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", ".*tasks .*(cancelled|not used)")
         outcomes = joblib.Parallel(n_jobs=-1, batch_size=1, return_as="generator")(calls)
         with closing(outcomes), progress.bar(label, len(items)) as advance:
-            results = _gathered(takewhile(lambda _: not interrupted(), outcomes), advance)
+            for outcome in takewhile(lambda _: not interrupted(), outcomes):
+                results.append(outcome)
+                advance()
     # Other machines do not see Ctrl-C. Here, the jobs that are left return at once with what they have.
     return results + spread(function, items[len(results) :], jobs)
 
@@ -164,11 +181,3 @@ def on_cluster(address: str | None) -> Iterator[None]:
             raise SymplantError(f"the cluster has no workers; start one with: dask worker {address}") from None
         with joblib.parallel_config(backend="dask"):
             yield
-
-
-def _gathered(outcomes: Iterator[Result], advance: Callable[[], object]) -> list[Result]:
-    results = []
-    for outcome in outcomes:
-        results.append(outcome)
-        advance()
-    return results

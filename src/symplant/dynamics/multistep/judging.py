@@ -111,9 +111,10 @@ class Judge:
 
     def price(self, terms: Sequence[Term]) -> float:
         """Of one equation."""
-        if is_kinematic(terms):
-            return -KINEMATIC_BONUS * float(self.independent[terms[0].state])
-        return self.prices.of_equation(terms)
+        if not terms:
+            return 0.0
+        evidence = float(self.independent[terms[0].state])
+        return -KINEMATIC_BONUS * evidence if is_kinematic(terms) else self.prices.of_equation(terms, evidence)
 
     def _state_scores(self, sketch: Sketch, log_errors: Floats) -> Floats:
         scores = self.independent / 2 * log_errors

@@ -19,7 +19,8 @@ _PER_STOP, _PER_EVIDENT_STOP = 2.0, -8.0  # a coarse sensor also stays at its ex
 # History always helps a little, by averaging the noise of the first rows, and it takes `step` from the user.
 STATE_SPACE_BONUS = 0.1  # for each independent error: a model of order 1 is worth 10% in RMSE
 KINEMATIC_BONUS = 0.25  # for each independent error: `x' = v` alone is worth 40% in mean square
-_RATE = 0.7  # nats for each unit of the prices below
+# The prices below hold in full on little evidence. All but those of levels fall to this share as it grows.
+_LEAST_RATE, _AMPLE_EVIDENCE = 0.7, 70.0
 _PER_TERM, _PER_NODE, _PER_CONSTANT, _PER_UNRULY_NODE = 1.2, 0.45, 0.5, 1.0
 _PER_LOG_LAG = 0.4  # for each signal in a term
 _NOT_PLAIN = 1.6  # times the price: the plain terms number hundreds, and the search has seen millions of others
@@ -48,21 +49,22 @@ class Prices:
         """Whoever allows more terms than usual wants accuracy before brevity."""
         return min(1.0, DEFAULT_TERMS / self.most_terms) ** 3
 
-    def of_equation(self, terms: Sequence[Term]) -> float:
+    def of_equation(self, terms: Sequence[Term], evidence: float) -> float:
+        """`evidence` is the number of independent errors that the equation is judged on."""
+        rate = min(1.0, _LEAST_RATE * math.sqrt(max(_AMPLE_EVIDENCE / evidence, 1.0)))
         free = [(term.body, *_cost(term.body, self.angles)) for term in terms if not term.is_fixed]
         levels = {name for _, _, names, _ in free for name in names if name in self.slowness}
         for_levels = sum(min(_PER_SLOWNESS * self.slowness[name], _MOST_FOR_A_LEVEL) for name in sorted(levels))
-        if len(levels) == 1 and all(
-            body.is_variable or is_bracket(body) or not names & levels for body, _, names, _ in free
-        ):
-            for_levels = min(for_levels, _FOR_HISTORY)  # a plain decay must not cost more than its disguise as a lag
+        is_linear = all(body.is_variable or is_bracket(body) or not names & levels for body, _, names, _ in free)
+        if len(levels) == 1 and is_linear:  # a plain decay must not cost more than its disguise as a lag
+            for_levels = min(for_levels, rate * _FOR_HISTORY)
         lag = max((lag for *_, lag in free), default=0)
         for_history = _PER_LAG * lag + _FOR_HISTORY * (lag > 0)
-        excess = max(0, sum(body != ONE for body, *_ in free) - self.most_terms)
         read = {leaf.name for body, *_ in free for leaf in body.variables()}
         for_signals = _PER_SIGNAL * math.log(max(self.signals / _FREE_SIGNALS, 1)) * max(len(read) - _FREE_SIGNALS, 0)
-        price = sum(cost for _, cost, _, _ in free) + for_levels + for_history + for_signals
-        return _RATE * self.markup * price + _PER_TERM_TOO_MANY * excess
+        price = rate * (sum(cost for _, cost, _, _ in free) + for_history + for_signals) + for_levels
+        excess = max(0, sum(body != ONE for body, *_ in free) - self.most_terms)
+        return self.markup * price + _PER_TERM_TOO_MANY * excess
 
     def of_stop(self, state: str) -> float:
         return _PER_EVIDENT_STOP if state in self.restless else _PER_STOP
