@@ -1,8 +1,10 @@
 """The wait while kernels are compiled: telling the user of it, shortening it, and leaving it on Ctrl-C."""
 
+import ctypes
 import gc
 import math
 import os
+import platform
 import select
 import signal
 import socket
@@ -45,12 +47,19 @@ class _Compilation:
         if self.depth == 0:
             self._ended_at = time.process_time()
             self._waited, self._started_at = self._waited + time.perf_counter() - self._started_at, math.inf
-            gc.collect()  # the compiler leaves tens of megabytes in cycles
+            _release_memory()
             if self._was_collecting:
                 gc.enable()
 
 
 compilation = _Compilation()
+
+
+def _release_memory() -> None:
+    """The compiler leaves tens of megabytes in cycles, and as many on the heap of the thread that it ran on."""
+    gc.collect()
+    if platform.libc_ver()[0] == "glibc":
+        ctypes.CDLL(None).malloc_trim(0)
 
 
 def leave_compilation_on_ctrl_c() -> None:
