@@ -37,8 +37,14 @@ def test_an_origin_that_only_adds_an_offset_is_left_out():
 
 
 def test_constants_that_have_run_away_are_written_out_of_the_terms():
-    sketch, recording = sketch_on(first_order(), (0.1, "tanh(1e19*x)"), (0.2, "min(u, 1e18)"), (0.3, "max(u, 0.5)"))
-    assert [str(term.body) for term in polished(sketch, recording, Grammar()).terms] == ["sign(x)", "u", "max(u, 0.5)"]
+    bodies = ["tanh(1e19*x)", "min(u, 1e18)", "max(u, 0.5)", "x*sign(u - 1e18)"]
+    sketch, recording = sketch_on(first_order(), *((0.1, body) for body in bodies))
+    assert [str(term.body) for term in polished(sketch, recording, Grammar()).terms] == [
+        "sign(x)",
+        "u",
+        "max(u, 0.5)",
+        "x",
+    ]
 
 
 @pytest.mark.parametrize(("push", "is_wall"), [("0.3*u", True), ("0.3*u*sign(1 - x)", False)])

@@ -23,8 +23,10 @@ def polished(sketch: Sketch, recording: Recording, grammar: Grammar) -> Sketch:
 
     def plainer(node: Expr, args: list[Expr]) -> Expr:
         node = Expr(node.op, tuple(args)) if args else node
-        rivals = args if node.op in ("min", "max") else []
-        for rival in [call("sign", *args)] if node.op == "tanh" and "sign" in grammar.functions else rivals:
+        rivals = {"min": args, "max": args, "sign": [ONE, -ONE], "tanh": [ONE, -ONE]}.get(node.op, [])
+        if node.op == "tanh" and "sign" in grammar.functions:
+            rivals.append(call("sign", *args))
+        for rival in rivals:
             own, theirs = recording.evaluate([node, rival], rows)
             if np.allclose(own, theirs, rtol=_SAME, atol=0):
                 return rival
