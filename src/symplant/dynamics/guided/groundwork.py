@@ -1,6 +1,5 @@
 """The terms that are known before any search: from a starting model, and from priors that state them."""
 
-from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING
 
@@ -10,8 +9,8 @@ from symplant.base.errors import SymplantError, suggest
 from symplant.dynamics.data.recording import Recording, order_of
 from symplant.dynamics.equations import Equations
 from symplant.dynamics.knowledge import Knowledge, change_of
-from symplant.dynamics.multistep.sketch import Term, free_constants, split_weight
-from symplant.expr import Expr, number, simplify, total, variable
+from symplant.dynamics.multistep.sketch import Term, free_constants, split_weight, sum_of
+from symplant.expr import Expr, number, simplify, variable
 from symplant.priors.algebra import has_term
 from symplant.priors.conditions import solved
 from symplant.priors.demands import Demands
@@ -25,10 +24,6 @@ _TUNING_ROWS = 3_000
 
 def weighted_terms(state: int, expr: Expr, is_fixed: bool = False) -> list[Term]:
     return [Term(state, *split_weight(term), is_fixed) for term in simplify(expr).terms()]
-
-
-def sum_of(terms: Iterable[Term]) -> Expr:
-    return total(term.weight * term.body for term in terms)
 
 
 @dataclass(frozen=True)

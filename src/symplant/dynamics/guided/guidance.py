@@ -13,9 +13,9 @@ from symplant.dynamics.data.recording import Recording
 from symplant.dynamics.data.regressors import Regressors
 from symplant.dynamics.data.structure import Plan
 from symplant.dynamics.equations import Equations
-from symplant.dynamics.guided.groundwork import Groundwork, check_start, sum_of, weighted_terms
+from symplant.dynamics.guided.groundwork import Groundwork, check_start, weighted_terms
 from symplant.dynamics.knowledge import Knowledge
-from symplant.dynamics.multistep.sketch import Sketch, Term, terms_of
+from symplant.dynamics.multistep.sketch import Sketch, Term, sum_of, terms_of
 from symplant.expr import Expr
 from symplant.expr.program import Program
 from symplant.priors.algebra import has_term, without_point_switches

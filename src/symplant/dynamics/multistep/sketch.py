@@ -42,6 +42,10 @@ def terms_of(formula: Formula, legend: Legend) -> list[Term]:
     return [Term(legend.state, weight, body.substitute(features)) for weight, body in weighted]
 
 
+def sum_of(terms: Iterable[Term]) -> Expr:
+    return total(term.weight * term.body for term in terms)
+
+
 def is_kinematic(terms: Sequence[Term]) -> bool:
     """Whether the equation is `x' = v`, and known to be."""
     return len(terms) == 1 and terms[0].is_fixed and terms[0].body.is_variable and terms[0].weight == 1

@@ -6,8 +6,7 @@ from itertools import compress
 import numpy as np
 
 from symplant.dynamics.data.recording import Recording, order_of
-from symplant.dynamics.guided.groundwork import sum_of
-from symplant.dynamics.multistep.sketch import Limit, Sketch
+from symplant.dynamics.multistep.sketch import Limit, Sketch, sum_of
 
 _LEAST_STAY = 8  # rows
 _SELDOM = 0.1
