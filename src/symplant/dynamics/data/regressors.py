@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from symplant.base.arrays import Floats, Ints
+from symplant.base.arrays import Ints
 from symplant.dynamics.data.recording import Recording, Taps
 from symplant.expr import Expr
 from symplant.search import Grammar, Problem
@@ -58,9 +58,6 @@ class Regressors:
             outputs = outputs % self.recording.periods[self.state]
         return Samples(self.recording.evaluate(self.features, rows), self.recording.changes(rows)[:, column], outputs)
 
-    def pose(self, points: Floats, target: Floats, grammar: Grammar) -> Problem:
-        return Problem.regression(points, target, grammar=grammar, angles=self.angles)
-
     def problem(self, starts: Ints, span: int, grammar: Grammar) -> Problem:
         """One row for each start: the equation summed over `span` steps, under a smooth window.
 
@@ -76,4 +73,5 @@ class Regressors:
         sums = np.sum(factors * target[places.reshape(steps.shape)], axis=1)
         count = len(starts)
         summed = Rows(sums, np.ones(count), 0, count, span * np.arange(count + 1), places.ravel(), factors.ravel())
-        return replace(self.pose(points, target, grammar), rows=summed, samples=float(count))
+        plain = Problem.regression(points, target, grammar=grammar, angles=self.angles)
+        return replace(plain, rows=summed, samples=float(count))

@@ -22,6 +22,7 @@ from symplant.dynamics.terms.spares import Spares, Stock
 _DRAWN = 200  # spare terms at a time, over all states
 _EVALUATIONS = 10
 _FAILED_ROUNDS = 2
+_PROGRESS = 1.0  # nats; a round that gains less counts as failed
 _DISCOUNT = 0.25
 
 
@@ -60,9 +61,9 @@ class Growth:
             if not _is_better(outcome, verdict):
                 refused |= {move.term[::2] for move in path[:1]}
                 outcome = _overshot(linearised)
-            failures += 1
+            is_progress = outcome is not None and outcome.score <= verdict.score - _PROGRESS
+            failures = 0 if is_progress else failures + 1
             if outcome is not None and _is_better(outcome, verdict):
-                failures *= outcome.score > verdict.score - 1
                 verdict = outcome
         return verdict
 
