@@ -1,4 +1,4 @@
-"""Files that release 0.1.0 wrote, beside what that release computed from them. They are never written again."""
+"""Files that releases wrote, by format version, beside what each computed from them. They are never written again."""
 
 import json
 import shutil
@@ -10,8 +10,8 @@ import pytest
 import symplant
 
 pytestmark = pytest.mark.filterwarnings("ignore::symplant.SymplantWarning")
-FOLDER = Path(__file__).parent / "released"
-EXPECTED = json.loads((FOLDER / "expected.json").read_text(encoding="utf-8"))
+FOLDER, SECOND_FOLDER = (Path(__file__).parent / "released" / version for version in "12")
+EXPECTED, SECOND = (json.loads((path / "expected.json").read_bytes()) for path in (FOLDER, SECOND_FOLDER))
 
 
 def assert_same(found, expected):
@@ -67,3 +67,40 @@ def test_a_learner_resumes_from_its_checkpoint(tmp_path):
     expected = EXPECTED["checkpoint"]
     assert (learner.rows, learner.buffered, learner.bookmark) == (expected["rows"], expected["buffered"], {"line": 160})
     assert str(learner.model) == expected["model"]
+
+
+@pytest.mark.parametrize("is_saved_again", [False, True])
+@pytest.mark.parametrize("name", SECOND["models"])
+def test_a_model_of_version_2_opens_whole(name, is_saved_again, tmp_path):
+    model, expected = symplant.load(SECOND_FOLDER / f"{name}.json"), SECOND["models"][name]
+    if is_saved_again:
+        model.save(tmp_path / "again.json")
+        model = symplant.load(tmp_path / "again.json")
+    assert list(map(str, model.extended_state)) == expected["extended_state"]
+    assert (list(map(str, model.priors)), list(model.notes)) == (expected["priors"], expected["notes"])
+    assert model.constants == expected["constants"]
+    assert model.standard_errors == {key: np.inf if e is None else e for key, e in expected["standard_errors"].items()}
+    assert (model.estimate and model.estimate.to_dict()) == expected["estimate"]
+    assert (model.front_table() if model.front else "") == expected["front"]
+    assert_same(model.simulate(expected["log"], warmup=10)[::4], expected["simulate"])
+    assert_same(model.filter(expected["log"])[::4], expected["filter"])
+    assert_same(model.step([0.3] * len(model.extended_state), [0.2]), expected["step"])
+
+
+@pytest.mark.parametrize("is_saved_again", [False, True])
+@pytest.mark.parametrize("name", SECOND["controllers"])
+def test_a_controller_of_version_2_acts_as_it_did(name, is_saved_again, tmp_path):
+    design, expected = symplant.load(SECOND_FOLDER / f"controller_{name}.json"), SECOND["controllers"][name]
+    if is_saved_again:
+        design.save(tmp_path / "again.json")
+        design = symplant.load(tmp_path / "again.json")
+    control = design.controller()
+    assert_same([control(measured) for measured in expected["measured"]], expected["inputs"])
+
+
+def test_a_learner_resumes_from_a_checkpoint_with_a_model_of_version_2(tmp_path):
+    shutil.copy(SECOND_FOLDER / "learner.state", tmp_path)
+    learner = symplant.Learner("x", "u", dt=0.05, checkpoint=tmp_path / "learner.state", background=False, jobs=1)
+    expected = SECOND["checkpoint"]
+    assert (learner.rows, learner.buffered, learner.bookmark) == (expected["rows"], expected["buffered"], {"line": 300})
+    assert learner.model.constants == expected["constants"]
