@@ -92,7 +92,8 @@ def joined(first: Candidate, parts: Sequence[Candidate]) -> Candidate:
     """The equations of the parts in place of those that are still empty in the first candidate."""
     whole = first
     for part in parts:
-        if all(slot(name) in first.template[name].nodes() for name in part.template.states):
+        is_open = all(slot(name) in first.template[name].nodes() for name in part.template.states)
+        if is_open and not part.template.outputs:
             whole = _with_part(whole, part)
     steps = [own.template.longest_step for own in (first, *parts) if own.template.longest_step]
     return whole.with_template(longest_step=min(steps, default=None))

@@ -114,7 +114,7 @@ def recurs(features: Floats, misses: Floats, usable: Bools, suspects: Ints) -> B
     from scipy.spatial import KDTree
 
     # A recording that was pasted in twice is no second witness.
-    rows = np.flatnonzero(usable)
+    rows = np.flatnonzero(usable & np.roll(np.isfinite(features).all(axis=0), 1))
     rows = np.sort(rows[np.unique(features[:, rows - 1].sum(axis=0) + misses[rows], return_index=True)[1]])
     # Thinning would lose the few rows of a rare regime, so the largest misses stay.
     largest = np.argsort(-np.abs(misses[rows]))[: len(rows) // 100]
