@@ -20,11 +20,11 @@ from scipy.sparse import csr_array, eye_array, vstack
 
 import symplant
 from symplant.control.axes import mesh
-from symplant.control.fusing import fused_program
 from symplant.control.probing import prepare
 from symplant.control.symbolic.fitting import Fitter, Iterate
 from symplant.control.symbolic.iteration import symbolic_value
 from symplant.expr import call, number, total
+from symplant.expr.fusing import fused_program
 from symplant.systems.pendulum import SWING_UP, VOLTS, pendulum
 
 STARTS = mesh([np.linspace(0, 2 * np.pi, 24, endpoint=False), np.linspace(-24, 24, 17)])

@@ -9,8 +9,8 @@ import pytest
 
 import symplant
 
-LAYERS = """base expr search logs statespace estimation priors estimator selection identification model streaming
-systems experiment control export report workflows cli""".split()  # noqa: SIM905
+LAYERS = """base expr search logs realtime statespace estimation priors estimator selection identification model
+streaming systems experiment control export report workflows cli""".split()  # noqa: SIM905
 ROOT = Path(symplant.__file__).parent
 
 

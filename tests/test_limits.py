@@ -2,7 +2,6 @@
 
 import json
 import re
-from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -49,11 +48,6 @@ def task(state=None, levels=3, **more):
 
 def lagged(samples):
     return Model.from_equations({"x": f"0.5*x[k-{samples - 1}] + u"}, inputs="u")
-
-
-def load_with_stride(stride):
-    replace(SLIDER, equations=replace(SLIDER.equations, stride=stride)).save("model.json")
-    return symplant.load("model.json")
 
 
 def chained_prior(size):
@@ -103,7 +97,6 @@ EXACT = {
     ),
     "a model: characters in a name": lambda size: Model.from_equations({"x" * size: "1"}),
     "a model: Runge-Kutta `substeps`": lambda size: Model.from_equations("rate(x) = -x", dt=1, substeps=size),
-    "a model: rows in a step, its `stride`": load_with_stride,
     "`excite`: `rows` without a model": lambda size: symplant.excite(inputs={"u": (0, 1)}, rows=size),
     "`excite`: inputs without a model": lambda size: symplant.excite(
         inputs=dict.fromkeys(names("u", size), (0, 1)), signal="prbs"

@@ -8,8 +8,9 @@ from scipy.interpolate import RegularGridInterpolator
 
 from symplant import Model, SymplantWarning, design_controller
 from symplant.control.axes import mesh
-from symplant.control.fusing import fused_program
 from symplant.expr import variable
+from symplant.expr.fusing import fused_program
+from symplant.expr.program import Program
 from symplant.systems.parking import PARKING
 from symplant.systems.pendulum import pendulum
 from symplant.systems.robot import robot
@@ -25,11 +26,12 @@ def test_values_and_actions_equal_those_of_plain_value_iteration(swing_up):
     swing_up["states"]["angle"]["points"] = 13
     swing_up["states"]["speed"] |= {"points": [-30, -17, -8, -3, 0, 2, 9, 20, 30], "overshoot": 0}
     swing_up["inputs"]["voltage"]["levels"] = 15
-    policy, plant = design_controller(pendulum(), swing_up), pendulum()
+    policy = design_controller(pendulum(), swing_up)
+    step = Program.compile(policy.process.sampled.successors, policy.process.sampled.leaves)
     knots, volts = policy.value_function.knots, np.linspace(-2, 2, 15)
 
     def look_ahead(states):
-        following = np.stack([plant.step(states, [u]) for u in volts], axis=1)
+        following = np.stack([step(np.vstack([states.T, np.full(len(states), u)])).T for u in volts], axis=1)
         following = np.stack([following[..., 0] % (2 * np.pi), following[..., 1].clip(-30, 30)], axis=-1)
         rewards = -0.5 * abs(states[:, [0]] - np.pi) - 0.01 * abs(states[:, [1]]) - 0.05 * abs(volts)
         return lambda values: rewards + 0.95 * RegularGridInterpolator(knots, values)(following)

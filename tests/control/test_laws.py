@@ -11,11 +11,11 @@ from tracked import DIAL, HEATER, closed_loop, designed
 
 import symplant
 from symplant import Model, SymplantError, SymplantWarning, design_controller, distill
-from symplant.control.realtime.functions import jacobian
 from symplant.control.tracking.linear import riccati
 from symplant.control.tracking.task import InputLimits, StateGoal, TrackingTask
 from symplant.control.tracking.verdict import Verdict
 from symplant.expr import variable
+from symplant.expr.calculus import jacobian
 from symplant.expr.program import Program
 from symplant.systems.cart_pole import cart_pole
 from symplant.systems.pendulum import pendulum

@@ -13,6 +13,7 @@ from symplant import Model, SymplantError, SymplantWarning, design_controller
 from symplant.control import fuzzy
 from symplant.control.design import control_score
 from symplant.control.probing import prepare, settling_steps
+from symplant.statespace.schemes import Scheme
 from symplant.systems.pendulum import pendulum
 from symplant.systems.plant import record
 
@@ -54,7 +55,7 @@ def test_a_saved_policy_acts_the_same(pendulum_policy, tmp_path):
 @pytest.mark.parametrize(
     ("damage", "message"),
     [
-        (lambda file: file.update(version=3), "upgrade symplant"),
+        (lambda file: file.update(version=4), "upgrade symplant"),
         (lambda file: file["value"]["values"].pop(), "damaged"),
         (lambda file: file["value"]["points"].pop(), "damaged"),
         (lambda file: file["value"]["points"][0].reverse(), "do not rise"),
@@ -188,9 +189,9 @@ def test_a_hidden_state_takes_a_range_but_no_goal():
 
 
 def test_a_learnt_model_is_integrated_no_finer_than_the_task_needs(swing_up):
-    fine = replace(pendulum(), equations=replace(pendulum().equations, longest_step=0.05 / 32))
-    assert prepare(fitted(fine), swing_up).model.equations.substeps(0.05) <= 2
-    assert prepare(fine, swing_up).model.equations.substeps(0.05) == 32
+    fine = replace(pendulum(), equations=replace(pendulum().equations, scheme=Scheme(substeps=32)))
+    assert prepare(fitted(fine), swing_up).model.equations.scheme.substeps <= 2
+    assert prepare(fine, swing_up).model.equations.scheme.substeps == 32
 
 
 def test_fast_hidden_states_need_no_axes(tmp_path):

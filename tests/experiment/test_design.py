@@ -13,6 +13,7 @@ from symplant.cli.main import commands
 from symplant.experiment.ensemble import Ensemble
 from symplant.experiment.prior import Prior
 from symplant.identification.result import Alternative
+from symplant.statespace.schemes import Scheme
 from symplant.systems.plant import random_steps, record
 
 pytestmark = pytest.mark.filterwarnings("error::RuntimeWarning")
@@ -133,7 +134,7 @@ def test_every_form_is_predicted_as_simulate_does(plant):
     experiment = design_experiment(plant, UNIT, {"x": (low, 0.6)}, 80, [0], effort=0.5)
     inputs = np.append(np.zeros(5), experiment.inputs)
     simulated = plant.simulate({"x": np.append(np.zeros(6), np.full(79, np.nan)), "u": inputs}, warmup=6)[5:, 0]
-    assert_allclose(experiment.predicted["x"][:, 0], simulated, atol=1e-6)
+    assert_allclose(experiment.predicted["x"][:, 0], simulated, atol=2e-4)
     assert low <= simulated.min() and 0.3 < np.abs(simulated).max() <= 0.6
     assert max(list(experiment.standard_errors.values())[:2]) < 0.1 and "taken as 1%" in str(experiment)
 
@@ -141,17 +142,17 @@ def test_every_form_is_predicted_as_simulate_does(plant):
 def test_an_ensemble_equals_its_variants_one_by_one():
     random = np.random.default_rng(0)
     values, inputs = SPRING.tunable.values * random.uniform(0.5, 2, (3, 3)), random.normal(size=(20, 1, 2))
-    ensemble = Ensemble(SPRING.tunable, 0.1, values)
+    ensemble = Ensemble(replace(SPRING.tunable, scheme=Scheme("dormand-prince", 2)), 0.1, values)
     first, past = ensemble.run(ensemble.beginning({"x": 1, "v": 0, "u": 0.5}), inputs[:7])
     signals = np.concatenate([first, ensemble.run(past, inputs[7:])[0]])
     for variant, tried in np.ndindex(3, 2):
         plant = replace(SPRING, equations=SPRING.equations.with_values(values[variant]))
         expected = record(plant, [1, 0], np.vstack([[0.5], inputs[..., tried]])).states[1:]
-        assert_allclose(signals[:, :, tried, variant], expected, atol=1e-12)
+        assert_allclose(signals[:, :, tried, variant], expected, atol=1e-6)
 
 
 def test_scenarios_have_the_covariance_of_the_constants():
-    deviations = Prior(spring(), {}, {}, 0).deviations(16, np.random.default_rng(0)) / errors_of(spring())
+    deviations = Prior(spring(), {}, {}, 0, 0.1).deviations(16, np.random.default_rng(0)) / errors_of(spring())
     assert_allclose(deviations.T @ deviations / 16, spring().precision.correlations, atol=1e-9)
 
 
@@ -159,7 +160,7 @@ def test_a_loose_time_constant_stays_positive_in_every_scenario():
     lags = ["rate(h) = (u - h)/a", "rate(x) = (h - x)/b"]
     plant = Model.from_equations(lags, hidden="h", inputs="u", dt=0.1, constants={"a": 1, "b": 1})
     model = replace(plant, precision=replace(spring().precision, errors={"a": 2.0, "b": 2.0}, correlations=None))
-    assert Prior(model, {}, {}, 0).scenarios(0.1).values.min() > 0.1
+    assert Prior(model, {}, {}, 0, 0.1).scenarios(0.1).values.min() > 0.1
 
 
 def test_the_defaults_keep_to_the_log_and_repeat():

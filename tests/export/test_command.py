@@ -69,7 +69,7 @@ def test_cpp_links_two_models_that_need_only_libm(tmp_path):
     )
     run(program("gcc"), "-c", "-fno-stack-protector", "robot.c", "pendulum.c", folder=tmp_path)
     called = set(re.findall(r"U _?(\w+)", run(program("nm"), "robot.o", "pendulum.o", folder=tmp_path)))
-    assert {"sin", "cos"} <= called <= {"sin", "cos", "ceil", "fmin", "fmax", "rint"}
+    assert {"sin", "cos"} <= called <= {"sin", "cos", "sqrt", "fmin", "fmax", "rint"}
     run(program("g++"), "main.cpp", "robot.o", "pendulum.o", "-o", "main", folder=tmp_path)
     run(tmp_path / "main")
 

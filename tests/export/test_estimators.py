@@ -90,7 +90,7 @@ def test_a_lost_state_is_reported_and_started_again(tmp_path):
 @pytest.mark.parametrize("name", ["encoder", "motor", "tanks"])
 def test_hidden_states_rest_where_the_model_has_them(name, tmp_path):
     model, state, inputs = MODELS[name], np.array([0.7]), np.array([1.3])
-    wanted = hidden_at_rest(model.equations, np.append(state, inputs), model.noise.usual)
+    wanted = hidden_at_rest(model.equations, model.noise.usual, state[None], inputs[None])[0]
     found = np.zeros(len(model.extended_state))
     in_c(model, tmp_path)("rest", found, state, inputs)
     assert_allclose(found[1 : 1 + len(wanted)], wanted, atol=1e-8)

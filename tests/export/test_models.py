@@ -26,10 +26,6 @@ AWKWARD = [
 ]
 
 
-def strided(model, stride):
-    return replace(model, equations=replace(model.equations, stride=stride))
-
-
 def awkward(lag):
     states, inputs = AWKWARD[::2], AWKWARD[1::2]
     equations = {
@@ -55,12 +51,9 @@ MODELS = {
     "pendulum": pendulum(),
     "lagged": LAGGED,
     "lagged_free": Model.from_equations({"y": "1.5*y - 0.7*y[k-1]"}),
-    "lagged_strided": strided(LAGGED, 4),
     "feedthrough": FEEDTHROUGH,
-    "feedthrough_strided": strided(FEEDTHROUGH, 3),
     "only_next_input": Model.from_equations({"y": "2*u[k+1]"}, inputs="u"),
     "turning": TURNING,
-    "turning_strided": strided(TURNING, 2),
     "awkward": awkward(""),
     "awkward_lagged": awkward("[k-1]"),
     **HIDDEN,
@@ -68,15 +61,33 @@ MODELS = {
     "draining": fitted(Model.from_equations("rate(x) = 2 + u - sqrt(x)", inputs="u", dt=0.1)),
     "tumbling": TUMBLING,
     "metered": Model.from_equations(["rate(x) = u - x", "y = x**2 + 0.5*u"], states="x,y", inputs="u", dt=0.1),
-    "chosen_pendulum": chosen(replace(pendulum(), equations=replace(pendulum().equations, longest_step=0.01))),
+    "chosen_pendulum": chosen(pendulum()),
+    "stiff": Model.from_equations(["1e-5*rate(i) = u - i - 0.5*w", "rate(w) = 2*i - w**3"], inputs="u", dt=0.1),
+    "dead_times": chosen(
+        Model.from_equations(
+            ["rate(x) = delay(u, a)*delay(v, 0.07) - x", "y = x + delay(u, 0.15)"],
+            states="x,y",
+            inputs="u,v",
+            dt=0.1,
+            constants={"a": 0.23},
+        )
+    ),
+    "late_and_fitted": replace(
+        fitted(Model.from_equations("rate(x) = delay(u, 0.25) - x", inputs="u", dt=0.1)), warmup=6
+    ),
 }
 every_model = pytest.mark.parametrize("model", MODELS.values(), ids=list(MODELS))
-ROWS = (41, 42, 43)  # so that the last step of a stride is whole, and is not
+ROWS = (41, 43)
 
 
-def assert_same(found, wanted):
+def assert_same(found, wanted, tolerance=1e-9):
     assert np.isfinite(wanted).all()
-    assert_allclose(found, wanted, rtol=1e-10, atol=1e-10)
+    assert_allclose(found, wanted, rtol=tolerance, atol=tolerance)
+
+
+def of_fixed_steps(model):
+    """The tolerance where code cannot branch. Dry friction then switches only to within a step."""
+    return 1e-10 if not model.equations.continuous else 0.05 if "sign" in str(model) else 1e-5
 
 
 def case(model, rows):
@@ -88,7 +99,11 @@ def case(model, rows):
     states, inputs = (np.ascontiguousarray(part) for part in np.hsplit(signals, [len(model.states)]))
     states[0] = -np.abs(states[0]) if model.noise else states[0]
     log = Log.from_parts(model.roles, states, inputs, [0, rows], model.dt)
-    return states[: max(model.equations.history_rows, model.warmup)], inputs, model.simulate(log)
+    return (
+        states[: max(model.equations.history_rows, model.warmup)],
+        inputs,
+        model.simulate(log, max(model.equations.history_rows, model.warmup)),
+    )
 
 
 @every_model
@@ -116,7 +131,7 @@ def test_matlab_simulates_as_the_models(tmp_path):
     given, script, wanted = {}, [], {}
     for name, model in MODELS.items():
         export_code(model, "matlab", tmp_path / f"{name}_model.m")
-        for rows in ROWS[:2]:
+        for rows in [model.warmup + (3 if "sign" in str(model) or name == "stiff" else 20)]:
             key = f"{name}_{rows}"
             given[f"{key}_start"], given[f"{key}_inputs"], wanted[key] = case(model, rows)
             script.append(
@@ -144,7 +159,7 @@ def test_casadi_steps_as_the_model(model, tmp_path):
     python, stepper, arguments, wanted = steps_in_python(model, tmp_path)
     code = in_python(model, tmp_path, "casadi")
     for function in (getattr(code, stepper), to_casadi(model)):
-        assert_same(function(*arguments).full()[:, 0], wanted)
+        assert_same(function(*arguments).full()[:, 0], wanted, of_fixed_steps(model))
     if model.equations.continuous:
         point = arguments[0][: len(model.equations.signals)], arguments[1]
         assert_same(python.rate(*point), model.linearize(*arguments[:2], rate=True).value[: len(point[0])])
@@ -162,10 +177,14 @@ def test_sympy_steps_as_the_model(model, tmp_path):
         point = [arguments[0][: len(form.state)], arguments[1]] if model.is_declared_continuous else arguments
         values = dict(zip(symbols, map(sympy.Float, np.concatenate(point)), strict=True))
         found = np.array(form.right_sides.subs(form.constants).xreplace(values), float)[:, 0]
-        assert_same(found, python.rate(*point) if model.is_declared_continuous else wanted)
+        assert_same(found, python.rate(*point) if model.is_declared_continuous else wanted, of_fixed_steps(model))
     if hasattr(python, "integrate"):
         assert_same(python.integrate(*arguments[:2], code.DT), model.step(*arguments[:2]))
-        assert_same(np.array(code.integrate(*arguments[:2], code.DT), float)[:, 0], model.step(*arguments[:2]))
+        assert_same(
+            np.array(code.integrate(*arguments[:2], code.DT), float)[:, 0],
+            model.step(*arguments[:2]),
+            of_fixed_steps(model),
+        )
 
 
 @pytest.mark.parametrize("name", ["discrete", "free", "robot", "pendulum", "awkward"])
@@ -188,8 +207,8 @@ def test_python_takes_what_step_takes(tmp_path):
 
 
 @pytest.mark.parametrize("dt", [0.001, 0.026, 0.027, 0.11, 1.0])
-def test_integration_takes_the_models_substeps(dt, tmp_path):
-    model = Model.from_equations({"x": "-3*x + sin(9*x)*u"}, inputs="u", continuous=True, dt=0.05, substeps=2)
+def test_integration_over_any_time_equals_a_step_of_that_length(dt, tmp_path):
+    model = Model.from_equations({"x": "-3*x + sin(9*x)*u"}, inputs="u", continuous=True, dt=0.05)
     state, inputs, found = np.array([0.7]), np.array([2.0]), np.zeros(1)
     wanted = replace(model, dt=dt).step(state, inputs)
     in_c(replace(model, dt=None), tmp_path)("integrate", state, inputs, dt, found)
@@ -246,7 +265,7 @@ def test_a_simulation_starts_from_fewer_rows_as_the_model_does(name, tmp_path):
 
 
 def test_a_step_is_a_step_whatever_form_was_chosen():
-    model, state, inputs = MODELS["chosen_pendulum"], [1.0, 2.0], [0.5]
+    model, state, inputs = MODELS["chosen_pendulum"], [1.0, 9.0], [0.5]
     wanted, form, system = model.linearize(state, inputs), to_sympy(model), to_control(model)
     assert system.dt == 0.05 and to_control(model, rate=True).isctime(strict=True)
     assert_allclose(system.linearize(state, inputs).A, wanted.A, rtol=1e-4)
@@ -254,8 +273,8 @@ def test_a_step_is_a_step_whatever_form_was_chosen():
         form.right_sides.subs(form.constants),
         dict(zip([*form.state, *form.input], state + inputs, strict=True)),
     )
-    assert_allclose(np.array(sides.jacobian(form.state).subs(point), float), wanted.A, rtol=1e-6)
-    assert_same(sympy.lambdify([list(form.state), list(form.input)], list(sides))(state, inputs), wanted.value)
+    assert_allclose(np.array(sides.jacobian(form.state).subs(point), float), wanted.A, rtol=1e-4)
+    assert_same(sympy.lambdify([list(form.state), list(form.input)], list(sides))(state, inputs), wanted.value, 1e-5)
     assert to_sympy(model, rate=True).right_sides[0].name == "speed"
     assert "right_sides = rates" in export_code(model, "sympy", rate=True)
 

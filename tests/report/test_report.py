@@ -179,14 +179,14 @@ def test_marks_are_not_put_on_another_log(page):
     assert "A report on the training log" in page(model, lag_log(40)).text
 
 
-STRIDED = Model.from_equations({"x": "0.5*x + 0.2*x[k-1] + u[k+1]"}, inputs="u")
+FEEDTHROUGH = Model.from_equations({"x": "0.5*x + 0.2*x[k-1] + u[k+1]"}, inputs="u")
 HARD = {
     "diverging": (Model.from_equations({"x": "x**2 + 2"}), np.full((60, 1), 2.0), "diverged"),
     "not finite": (Model.from_equations({"x": "log(x - 9)"}), np.arange(9.0)[:, None] / 9, "diverged"),
     "two rows": (LAG, np.ones((2, 2)), "2 rows"),
     "constant": (Model.from_equations({"x": "x"}), np.zeros((30, 1)), "0 terms"),
     "gaps": (LAG, np.where(np.arange(900)[:, None] % 7 == 3, np.nan, np.ones((900, 2))), "900 rows"),
-    "stride": (replace(STRIDED, equations=replace(STRIDED.equations, stride=4)), np.ones((8, 2)), "is 4 rows"),
+    "feedthrough": (FEEDTHROUGH, np.ones((8, 2)), "8 rows"),
 }
 
 

@@ -40,7 +40,7 @@ def typed_back(model):
 def test_hidden_states_outputs_and_constants(form, sides, value, substeps):
     lines = [f"{form}(x) = {sides[0]}", f"{form}(h) = {sides[1]}", f"y = {sides[2]}"]
     model = Model.from_equations(lines, "y,x", "u", dt=0.01, constants={"c": value}, substeps=substeps, hidden="h")
-    assert typed_back(model).equations.substeps(0.01) == model.equations.substeps(0.01)
+    assert typed_back(model).equations.scheme == model.equations.scheme
 
 
 @examples

@@ -79,7 +79,7 @@ def check_plant(plant: Model, known: Model) -> int:
             f"the plant needs the controller's states {known.states} and inputs {known.inputs}, "
             f"and has {plant.states} and {plant.inputs}"
         )
-    ratio = known.equations.stride / plant.equations.stride * (known.dt / plant.dt if known.dt and plant.dt else 1)
+    ratio = known.dt / plant.dt if known.dt and plant.dt else 1
     if abs(ratio - round(ratio)) > 0.01 * ratio:
         raise SymplantError(f"a step of the controller is {ratio:.4g} steps of the plant, and must be a whole number")
     return round(ratio)

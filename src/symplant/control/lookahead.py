@@ -6,11 +6,11 @@ import numba
 import numpy as np
 
 from symplant.base.arrays import Floats, Ints
-from symplant.control.fusing import fused_program
 from symplant.control.grid import Grid
 from symplant.control.kernels import ACTION, REWARD, SUCCESSOR, LookaheadCode, choose
 from symplant.control.process import Process
 from symplant.expr import Expr, number
+from symplant.expr.fusing import fused_program
 from symplant.expr.program import Program
 
 Value = Expr | Program | Grid  # a value function of the coordinates

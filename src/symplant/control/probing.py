@@ -22,7 +22,8 @@ _KEEP_ACTION = 0.9  # the chance that a probe holds its action for another step
 _CHANGE_MARGIN = 1.1
 _FORGOTTEN = 0.02  # of their effect on the measured states
 _MOST = 0.995  # the quantile that stands for the largest value
-_INTEGRATION = 1e-3  # of a range: the error of a step that a learnt model may have for the sake of speed
+_INTEGRATION = 1e-3  # of a range: the error of a step that is accepted for the sake of speed
+_HIDDEN = 30.0  # times as much for a hidden state, which matters only through those that are measured
 _EXTRAPOLATION = 0.5  # of the range in training
 
 
@@ -58,11 +59,12 @@ def prepare(model: Model, task: TaskLike) -> Process:
         axis.name: float(change) or axis.width for axis, change in zip(process.state_axes, largest, strict=False)
     }
     process = _with_hidden_ranges(process, following)
-    if model.noise:
-        widths = [axis.width for axis in process.state_axes] + [math.inf] * (visited.shape[1] - len(model.states))
-        some = slice(None, None, 1 + len(visited) // _PROBES)
-        quicker = process.sampled.with_fewer_substeps(visited[some], inputs[some], _INTEGRATION * np.array(widths))
-        process = Process(quicker, process.task)
+    some = slice(None, None, 1 + len(visited) // _PROBES)
+    widths = [axis.width for axis in process.state_axes] + list(
+        np.ptp(following, axis=0)[len(model.states) :] * _HIDDEN
+    )
+    scheme = process.sampled.scheme(visited[some], inputs[some], _INTEGRATION * np.maximum(widths, 1e-100))
+    process = Process(replace(process.model, equations=replace(process.model.equations, scheme=scheme)), process.task)
     states, remembered = process.task.states, {leaf.name for leaf in process.sampled.past}
     unset = [name for name in model.states if name in remembered and states[name].change is None]
     process = process.with_states("change", {name: _CHANGE_MARGIN * changes[name] for name in unset})

@@ -11,10 +11,10 @@ import numpy as np
 from symplant.base.arrays import Floats
 from symplant.base.errors import SymplantError, suggest
 from symplant.control.axes import Axis, mesh
-from symplant.control.fusing import fused_program
 from symplant.control.sampled import Sampled
 from symplant.control.task import Task
 from symplant.expr import Expr, call, number, parse, variable
+from symplant.expr.fusing import fused_program
 from symplant.expr.program import Program
 from symplant.model.model import Model
 

@@ -15,7 +15,7 @@ from symplant.model.model import Model
 from symplant.model.storage import model_to_document
 
 FORMAT = "symplant policy"
-VERSION = 2
+VERSION = 3
 Plant = Model | Callable[[Floats, Floats], ArrayLike]
 
 
@@ -48,7 +48,7 @@ class Design(ABC):
     @property
     def dt(self) -> float | None:
         """Seconds between calls."""
-        return self.model.dt and self.model.dt * self.model.equations.stride
+        return self.model.dt
 
     @abstractmethod
     def controller(self) -> Callable[..., Floats]:

@@ -8,13 +8,15 @@ import numpy as np
 
 from symplant.base.arrays import Floats
 from symplant.base.errors import SymplantError
-from symplant.control.estimator import new_rest
-from symplant.control.realtime.rest import settle_rows
 from symplant.estimation.observer import Observer
-from symplant.expr import Expr, call, variable
-from symplant.expr.program import Program
+from symplant.expr import Expr, variable
 from symplant.model.model import Model
+from symplant.statespace.motion import cheapest_scheme, stepper_of
+from symplant.statespace.rest import hidden_at_rest
+from symplant.statespace.schemes import Scheme
 from symplant.statespace.system import System
+
+_RUNS, _HOLD = 32, 3  # random runs, and the steps for which they hold each input
 
 
 @dataclass(frozen=True, eq=False)
@@ -34,7 +36,7 @@ class Sampled:
     @property
     def seconds(self) -> float:
         """Of one step; 1 for a discrete model that has no clock."""
-        return (self.model.dt or 1.0) * self.system.stride
+        return self.model.dt or 1.0
 
     @property
     def variables(self) -> list[Expr]:
@@ -47,7 +49,7 @@ class Sampled:
 
     @cached_property
     def successors(self) -> list[Expr]:
-        """The variables one step on, in terms of themselves and the inputs."""
+        """The variables one step on by the model's scheme, in terms of themselves and the inputs."""
         return self.system.next_extended(self.seconds)
 
     @cached_property
@@ -57,36 +59,31 @@ class Sampled:
     def at_rest(self, states: Floats, inputs: Floats) -> Floats:
         """The extended states of a machine that has been at these measured states, under these inputs, all along."""
         model = self.model
-        applied = np.array(np.broadcast_to(inputs, (len(states), len(model.inputs))), np.float64, order="C")
-        hidden = np.empty((len(states), len(model.hidden)))
-        if model.hidden:
-            rest = new_rest(self.system, model.filter_noise.usual)
-            settle_rows(rest, np.array(states, np.float64, order="C"), applied, hidden)
+        applied = np.broadcast_to(inputs, (len(states), len(model.inputs)))
+        hidden = hidden_at_rest(self.system, model.filter_noise.usual, states, applied)
         names = model.states + model.inputs + model.hidden
         return np.hstack([states, applied, hidden])[:, [names.index(leaf.name) for leaf in self.variables]]
 
     def step(self, extended: Floats, inputs: Floats) -> Floats:
-        return self._program(np.hstack([extended, inputs]).T).T
+        rows = np.ascontiguousarray(np.hstack([extended, inputs]), np.float64)
+        return stepper_of(self.system).step(rows, self.seconds)
 
-    def with_fewer_substeps(self, extended: Floats, inputs: Floats, allowed: Floats) -> Model:
-        """The model with the fewest Runge-Kutta steps that keep the RMS error of each variable within its allowance.
+    def random_runs(self, start: Floats, ranges: Floats, steps: int) -> tuple[Floats, Floats]:
+        """The variables (steps + 1, runs, variables) from one start, and the inputs, which change now and then."""
+        levels = np.random.default_rng(0).uniform(*ranges.T, (steps // _HOLD + 1, _RUNS, len(ranges)))
+        states, inputs = [np.tile(start[: len(self.variables)], (_RUNS, 1))], np.repeat(levels, _HOLD, axis=0)[:steps]
+        for applied in inputs:
+            states.append(self.step(states[-1], applied))
+        return np.array(states), inputs
 
-        A fit takes as many as the most exact data ask for, and a controller pays for each of them at every sample.
+    def scheme(self, extended: Floats, inputs: Floats, allowed: Floats) -> Scheme:
+        """The cheapest that keeps the error of each variable within its allowance at these points.
+
+        A controller pays for each step of it at every sample. Only a written model has a least number of those.
         """
-        most = self.system.substeps(self.seconds)
-        with np.errstate(all="ignore"):
-            wanted = self.step(extended, inputs)
-            is_finite = np.isfinite(wanted).all(axis=1)
-            for count in (own for own in (1, 2, 3, 4, 6, 8, 12, 16, 24) if own < most and is_finite.any()):
-                model = replace(self.model, equations=replace(self.model.equations, longest_step=self.seconds / count))
-                errors = (Sampled(model).step(extended, inputs) - wanted)[is_finite]
-                if np.all(np.sqrt(np.mean(errors**2, axis=0)) <= allowed):
-                    return model
-        return self.model
-
-    @cached_property
-    def _program(self) -> Program:
-        return Program.compile(self.successors, self.leaves)
+        system = self.system if self.model.noise is None else replace(self.system, scheme=Scheme())
+        places = [system.signals.index(name) for name in system.dynamic]
+        return cheapest_scheme(system, self.seconds, np.hstack([extended, inputs]), allowed[places])[0]
 
 
 class StateFollower:
@@ -117,14 +114,8 @@ class StateFollower:
 
 
 def with_safe_roots(model: Model) -> Model:
-    """An estimate or a plan may take an empty tank below zero, where its outflow is none and not NaN."""
-
-    def guarded(node: Expr, args: list[Expr]) -> Expr:
-        if node.op == "sqrt" and args[0].op not in ("max", "abs"):
-            return call("sqrt", call("max", args[0], 0))
-        return Expr(node.op, tuple(args)) if args else node
-
-    system = model.numeric
-    if (safe := system.with_sides(side.fold(guarded) for side in system.right_sides)).right_sides == system.right_sides:
-        return model
-    return replace(model, equations=safe, places={})
+    """Roots then give 0 and not NaN below zero, where an estimate or a plan may take an empty tank."""
+    safe = model.equations.literal.with_safe_roots
+    return (
+        model if safe.right_sides == model.equations.literal.right_sides else replace(model, equations=safe, places={})
+    )

@@ -18,6 +18,7 @@ from symplant.control.protocol import VERSION, Design
 from symplant.control.task import Task
 from symplant.control.tracking.storage import tracker_from_document
 from symplant.model.model import Model, model_from_document
+from symplant.statespace.schemes import Scheme
 
 
 def design_from_document(document: Document) -> Design:
@@ -27,6 +28,8 @@ def design_from_document(document: Document) -> Design:
     if "tuning" not in document:
         return _policy(model, document)
     tuning = stored(document["tuning"], dict, "tuning")
+    if document["version"] == 2:
+        tuning = tuning | {"scheme": Scheme(substeps=tuning.get("substeps", 0))._asdict()}
     terminal = stored(tuning, {"value": Nullable(dict)}, "tuning")["value"]
     value = terminal and _policy(model, terminal)
     return tracker_from_document(model, task, method, tuning, value if isinstance(value, Policy) else None)

@@ -132,15 +132,22 @@ class Data:
 
     def shifted_rows(self, shift: int) -> Ints:
         """For each row, the one that was current `shift*dt` seconds later. It may lie outside the row's stretch."""
-        if self._times is None:
+        if self._is_even:
             return np.arange(len(self)) + shift
-        wanted = self._times + shift * self.dt + _JITTER * np.minimum(self.steps, self.dt)
-        return np.searchsorted(self._times, wanted, side="right") - 1
+        wanted = self.times + shift * self.dt + _JITTER * np.minimum(self.steps, self.dt)
+        return np.searchsorted(self.times, wanted, side="right") - 1
 
     def column(self, leaf: Expr) -> Floats:
         """A signal at a shift. Beyond the ends of a stretch it keeps its first or its last value."""
         values = self.values[:, self.names.index(leaf.name)]
         return values[np.clip(self.shifted_rows(leaf.shift), *self.row_extents)] if leaf.shift else values
+
+    def filled_column(self, leaf: Expr) -> Floats:
+        """The same, with the last value that there was in the place of one that is missing."""
+        values = self.column(leaf)
+        if not (is_missing := np.isnan(values)).any():
+            return values
+        return np.nan_to_num(values[np.maximum.accumulate(np.where(is_missing, 0, np.arange(len(self))))])
 
     def evaluate(self, expressions: Sequence[Expr], rows: Ints) -> Floats:
         """(expressions, rows)."""
@@ -153,10 +160,13 @@ class Data:
         return self.extent(np.arange(len(self)))
 
     @cached_property
-    def _times(self) -> Floats | None:
-        """None if every step is `dt`."""
-        is_even = np.all(np.abs(self.steps - self.dt) <= _JITTER * self.dt)
-        return None if is_even else np.cumsum(self.steps) - self.steps
+    def times(self) -> Floats:
+        """Seconds from the first row, with the stretches laid end to end."""
+        return np.cumsum(self.steps - self.dt) - (self.steps - self.dt) + self.dt * np.arange(len(self))
+
+    @cached_property
+    def _is_even(self) -> bool:
+        return bool(np.all(np.abs(self.steps - self.dt) <= _JITTER * self.dt))
 
 
 def unwrap(column: Floats, period: float) -> None:

@@ -16,7 +16,8 @@ from symplant.estimation.tape_kernels import Forcing, Smoothing, run_sensitiviti
 from symplant.expr import Expr, variable
 from symplant.expr.program import program_of
 from symplant.statespace.rest import rest_map
-from symplant.statespace.system import MAX_SUBSTEPS, SUBSTEP_SLACK, System
+from symplant.statespace.schemes import MAX_SUBSTEPS
+from symplant.statespace.system import System
 
 ENTRY = np.dtype([("equation", "i8"), ("column", "i8"), ("first", "i8"), ("second", "i8")])
 _CHUNK_CELLS = 600_000  # of a Jacobian at a time, so that it stays in the processor's cache
@@ -223,9 +224,9 @@ def schedule_of(system: System, form: Compiled, visits: Visits) -> Schedule:
         is_blind |= data.shifted_rows(1 - system.order) < data.row_extents[0]
     substeps = (visits.kinds != START).astype(np.int64)
     if system.continuous and system.longest_step:
-        substeps *= np.clip(
-            np.ceil(data.steps[rows - 1] / system.longest_step - SUBSTEP_SLACK), 1, MAX_SUBSTEPS
-        ).astype(np.int64)
+        substeps *= np.clip(np.ceil(data.steps[rows - 1] / system.longest_step - 0.05), 1, MAX_SUBSTEPS).astype(
+            np.int64
+        )
     is_scored = visits.is_scored & ~(is_blind[rows - 1] & (visits.kinds == TRACK))[:, None]
     measured, steps = np.ascontiguousarray(data.measured), np.ascontiguousarray(data.steps)
     return Schedule(rows, visits.kinds, np.append(0, np.cumsum(substeps)), measured, taps, steps, is_blind, is_scored)

@@ -1,63 +1,102 @@
-"""The Kalman filter as a state estimator: one sample at a time, or through a whole log."""
+"""Setting up the real-time Kalman filter for a system, and running it one sample at a time."""
+
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-from symplant.base.arrays import Floats, Ints
+from symplant.base.arrays import Floats
 from symplant.base.compiling import kernel, specialised
 from symplant.base.errors import SymplantError
-from symplant.estimation.code import compiled
-from symplant.estimation.data import Data
-from symplant.estimation.filtering import Visits, new_memory, new_tape, schedule_of, tuning_of
-from symplant.estimation.kernels import OUTLIER, START, TRACK, run_filter
 from symplant.estimation.noise import Noise
 from symplant.expr import Expr, variable
-from symplant.expr.program import Program
+from symplant.expr.calculus import jacobian
+from symplant.realtime.functions import Function
+from symplant.realtime.integrator import Motion
+from symplant.realtime.kalman import Filter, Sensors, observe
+from symplant.statespace.motion import Accuracy, new_motion
+from symplant.statespace.rest import start_map
 from symplant.statespace.system import System
 
-_CHUNK_CELLS = 1_000_000
+LARGEST = 1e100  # a state of this size is lost
+_START_ITERATIONS = 4  # of the first update, since an output equation may bend within the wide spread of a start
 
 
-def filtered(system: System, noise: Noise, data: Data) -> dict[Expr, Floats]:
-    """Each signal, and each past value of a state, as estimated from the rows up to each row."""
-    return _filtered(system, noise, data, 1.0)[0]
+def new_filter(
+    system: System,
+    noise: Noise,
+    seconds: float,
+    periods: Mapping[str, float],
+    wanted: Sequence[Expr] = (),
+    accuracy: Accuracy | None = None,
+) -> Filter:
+    """The filter that `Model.estimator` is, before its first sample. It gives what is `wanted`, or everything."""
+    causal = system.numeric.causal.with_safe_roots
+    state = causal.state_vector
+    # The point is that of the instant of the newest readings, at which each input is at least one sample old.
+    past = [variable(name, -age) for age in range(1, causal.order + 1) for name in system.inputs]
+    places = {variable(name): len(state + past) + place for place, name in enumerate(system.states)}
+    places |= {leaf: place for place, leaf in enumerate(state + past)}
+    extended = [
+        variable(leaf.name, leaf.shift - system.has_feedthrough) if leaf.name in system.inputs else leaf
+        for leaf in wanted or system.extended_state
+    ]
+    during = [variable(leaf.name, leaf.shift + 1) for leaf in past]
+    motion = new_motion(state, during, causal.pieces, system.continuous, accuracy or Accuracy(), has_transition=True)
+    return assembled(system, noise, motion, readings_of(causal), past)._replace(
+        seconds=seconds if system.continuous else 1.0,
+        periods=np.array([periods.get(name, 0.0) for name in system.states + system.inputs]),
+        places=np.array([places[leaf] for leaf in extended], np.int64),
+        blind_steps=system.order - 1,
+        estimate=np.zeros(len(extended)),
+    )
 
 
-def filtered_at_ends(system: System, noise: Noise, data: Data, ends: Ints) -> dict[Expr, Floats]:
-    """The same at these rows alone.
-
-    A sensor that loses the sign, as a rectifier does, can hold the filter on the mirror image of the state. So the
-    hidden states also start from the mirror image of their rest, and the start that explains the rows better counts.
-    """
-    signs = (1.0, -1.0) if system.outputs and not system.is_linear else (1.0,)
-    runs, firsts = [_filtered(system, noise, data, sign) for sign in signs], data.extent(ends)[0]
-    totals = [np.append(0.0, np.cumsum(costs)) for _, costs in runs]
-    gain = (totals[0] - totals[-1])[ends + 1] - (totals[0] - totals[-1])[firsts]
-    return {leaf: np.where(gain > OUTLIER**2, runs[-1][0][leaf][ends], own[ends]) for leaf, own in runs[0][0].items()}
+def readings_of(system: System) -> list[Expr]:
+    """What each sensor reads."""
+    return [system[name] if name in system.outputs else variable(name) for name in system.states]
 
 
-def _filtered(system: System, noise: Noise, data: Data, sign: float) -> tuple[dict[Expr, Floats], Floats]:
-    """With each row's -2 log likelihood. The hidden states start from `sign` times their rest."""
-    form, visits = compiled(system.numeric), Visits.one_step(data)
-    whole, memory = schedule_of(system.numeric, form, visits), new_memory(form)
-    tuning, states = tuning_of(system.numeric, form, noise), np.empty((len(data), len(form.state)))
-    tuning.rest[[leaf.name in system.hidden for leaf in form.state]] *= sign
-    costs, chunk = np.empty(len(data)), max(_CHUNK_CELLS // max(len(form.state), 1) ** 2, 16)
-    for first in range(0, len(data), chunk):
-        part = slice(first, first + chunk)
-        points = whole.points[first : first + chunk + 1] - whole.points[first]
-        schedule = whole._replace(
-            rows=whole.rows[part], kinds=whole.kinds[part], points=points, is_scored=whole.is_scored[part]
-        )
-        tape = new_tape(form, schedule)
-        run_filter(form.code, schedule, tuning, memory, tape)
-        states[part], is_read = tape.states, tape.precisions > 0
-        costs[part] = np.sum(tape.errors**2 * tape.precisions - np.log(np.where(is_read, tape.precisions, 1.0)), axis=1)
-    if len(form.code.quaternion):
-        states[:, form.code.quaternion] /= np.linalg.norm(states[:, form.code.quaternion], axis=1, keepdims=True)
-    outputs = Program.compile([system.numeric[name] for name in system.outputs], form.state + form.taps)
-    values = outputs(np.hstack([states, whole.taps]).T) if system.outputs else ()
-    return dict(zip((*form.state, *map(variable, system.outputs)), (*states.T, *values), strict=True)), costs
+def assembled(system: System, noise: Noise, motion: Motion, readings: list[Expr], inputs: list[Expr]) -> Filter:
+    """The filter's point has these inputs, of which the first are the system's own in their order."""
+    state, count = system.state_vector, len(readings)
+    slopes, variances, known = jacobian(readings, state), noise.variances(system), dict(system.starts)
+    sensors = Sensors(
+        Function.of(state + inputs, readings + slopes.entries),
+        np.searchsorted(slopes.rows, np.arange(count + 1)),
+        slopes.columns,
+        variances[len(system.dynamic) :],
+        _START_ITERATIONS if system.outputs else 1,
+        follows_knocks=True,
+        results=np.zeros(count + len(slopes.entries)),
+        about=np.zeros(len(state)),
+        spread=np.zeros(len(state)),
+        was_outlier=np.zeros(count, np.int64),
+        innovations=np.zeros(count),
+        predicted_variances=np.zeros(count),
+    )
+    roots = system.numeric.variables_under_roots
+    return Filter(
+        motion,
+        sensors,
+        seconds=1.0,
+        process=variances[: len(system.dynamic)],
+        lows=np.array([0.0 if name in roots else -np.inf for name in system.dynamic if roots]),
+        start=np.array([0.0 if leaf.name in known else noise.start[leaf.name] for leaf in state]),
+        rest=start_map(system, noise.usual),
+        usual=np.array([noise.usual[name] for name in system.states + system.inputs], float),
+        periods=np.zeros(0),
+        quaternion=np.array([system.dynamic.index(name) for name in system.quaternion], np.int64),
+        places=np.zeros(0, np.int64),
+        blind_steps=0,
+        largest=LARGEST,
+        point=np.zeros(len(state) + len(inputs) + count),
+        covariance=np.zeros((len(motion.transition),) * 2),
+        prior=np.zeros(len(state)),
+        readings=np.zeros(count),
+        estimate=np.zeros(0),
+        calls=np.zeros(1, np.int64),
+    )
 
 
 class Observer:
@@ -68,35 +107,13 @@ class Observer:
     as unchanged. At the first call the machine is taken to have rested under those inputs.
     """
 
-    def __init__(self, system: System, noise: Noise, dt: float, periods: dict[str, float]):
-        self._system, causal = system, system.causal.numeric
-        self._form = form = compiled(causal)
-        count, inputs = len(system.states), len(system.inputs)
-        blank = Data(system.states, system.inputs, np.full((2, count + inputs + 1), dt), np.array([False, True]), dt=dt)
-        schedule = schedule_of(causal, form, Visits(blank, np.array([1]), np.array([TRACK])))
-        schedule.is_blind[:], schedule.is_scored[:] = False, False
-        self._kernel_arguments = (
-            form.code,
-            schedule,
-            tuning_of(causal, form, noise),
-            new_memory(form),
-            new_tape(form, schedule),
-        )
-        self._run = specialised(run_filter, *self._kernel_arguments)
-        # Row j of the memory has the inputs j steps before the readings; in row 0 the newest stand in for the next.
-        self._inputs = np.zeros((causal.order + 2, inputs))
-        self._work = np.zeros(count + len(form.state) + self._inputs.size)
-        self._inputs = self._work[count + len(form.state) :].reshape(self._inputs.shape)
-        self._taps = np.array([system.inputs.index(tap.name) - tap.shift * inputs for tap in form.taps], np.int64)
-        self._places = np.array(list(map(self._place, system.extended_state)), np.int64)
-        self._periods = np.array([periods.get(name, 0.0) for name in system.states + system.inputs])
-        self._calls, self._blind_calls = 0, 0 if system.continuous else system.order - 1
-        self._sample = np.zeros(count + inputs)
-        self._readings, self._applied = self._sample[:count], self._sample[count:]
+    def __init__(self, system: System, noise: Noise, dt: float, periods: Mapping[str, float]):
+        self._system, self._filter = system, new_filter(system, noise, dt, periods)
+        self._readings, self._applied = np.zeros(len(system.states)), np.zeros(len(system.inputs))
+        self._observe = specialised(_observe, self._filter, self._readings, self._applied)
         self._quaternion = [system.states.index(name) for name in system.quaternion if name in system.states]
 
     def __call__(self, measured: ArrayLike, last_inputs: ArrayLike = ()) -> Floats:
-        _, schedule, _, memory, tape = self._kernel_arguments
         try:
             self._readings[:], self._applied[:] = measured, last_inputs
             if np.size(measured) != len(self._readings) or np.size(last_inputs) != len(self._applied):
@@ -106,96 +123,12 @@ class Observer:
             raise SymplantError(
                 f"the estimator takes a value for each of {states}, and then for each of {inputs}"
             ) from None
-        if self._quaternion and self._readings[self._quaternion] @ self._work[self._quaternion] < 0:
+        if self._quaternion and self._readings[self._quaternion] @ self._filter.estimate[self._quaternion] < 0:
             self._readings[self._quaternion] *= -1  # q and -q are one rotation
-        if self._calls <= self._blind_calls + 1:
-            schedule.kinds[0], schedule.is_blind[0] = TRACK if self._calls else START, self._calls <= self._blind_calls
-        _take_in(
-            self._sample,
-            self._periods,
-            self._calls == 0,
-            self._work,
-            self._inputs,
-            self._taps,
-            schedule.measured,
-            schedule.taps,
-        )
-        self._run(*self._kernel_arguments)
-        self._calls += 1
-        code = self._form.code
-        _give_out(
-            code.sensors,
-            code.outputs.results,
-            code.quaternion,
-            memory.registers,
-            tape.states,
-            tape.priors,
-            tape.readings,
-            self._work,
-        )
-        return self._work[self._places]
-
-    def _place(self, leaf: Expr) -> int:
-        """In the work vector, which has the measured signals, the filter's state, and the inputs."""
-        system, state = self._system, self._form.state
-        if leaf in state:
-            return len(system.states) + state.index(leaf)
-        if leaf.name in system.outputs:
-            return system.states.index(leaf.name)
-        age = system.has_feedthrough - leaf.shift
-        return len(system.states) + len(state) + age * len(system.inputs) + system.inputs.index(leaf.name)
+        self._observe(self._filter, self._readings, self._applied)
+        return self._filter.estimate.copy()
 
 
 @kernel
-def _take_in(
-    sample: Floats,
-    periods: Floats,
-    is_first: bool,
-    last: Floats,
-    inputs: Floats,
-    places: Ints,
-    measured: Floats,
-    taps: Floats,
-) -> None:
-    """Fill the filter's two rows of data. An angle goes to the turn that is nearest its `last` value."""
-    count, width = measured.shape[1], inputs.shape[1]
-    for i in range(len(sample)):
-        before = last[i] if i < count else inputs[0, i - count]
-        if not abs(sample[i]) < np.inf:
-            sample[i] = np.nan if i < count else before
-        elif periods[i] > 0 and not is_first:
-            sample[i] -= periods[i] * np.rint((sample[i] - before) / periods[i])
-    for i in range(count):
-        measured[1, i] = sample[i]
-    for age in range(len(inputs) - 1, -1, -1):
-        for i in range(width):
-            inputs[age, i] = sample[count + i] if is_first or age < 2 else inputs[age - 1, i]
-    for tap in range(len(places)):
-        age, i = divmod(places[tap], width)
-        taps[0, tap], taps[1, tap] = inputs[age + 1, i], inputs[age, i]
-
-
-@kernel
-def _give_out(
-    sensors: Ints,
-    results: Ints,
-    quaternion: Ints,
-    registers: Floats,
-    states: Floats,
-    priors: Floats,
-    readings: Floats,
-    work: Floats,
-) -> None:
-    """An output follows the correction of the state along its tangent."""
-    count, length = len(sensors), 0.0
-    for i in quaternion:
-        length += states[0, i] * states[0, i]
-    for i in quaternion:
-        states[0, i] /= length**0.5
-    for i in range(states.shape[1]):
-        work[count + i] = states[0, i]
-    for signal in range(count):
-        entry = sensors[signal]
-        work[signal] = states[0, entry] if entry >= 0 else registers[results[-1 - entry]]
-        for i in range(states.shape[1] if entry < 0 else 0):
-            work[signal] += readings[0, -1 - entry, i] * (states[0, i] - priors[i, 0])
+def _observe(f: Filter, measured: Floats, last_inputs: Floats) -> None:
+    observe(f, measured, last_inputs)

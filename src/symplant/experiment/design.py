@@ -9,7 +9,6 @@ from threadpoolctl import threadpool_limits
 
 from symplant.base.arrays import Floats
 from symplant.base.errors import SymplantError, check_count, check_positive, is_finite_number, shown, suggest
-from symplant.estimation.code import compiled
 from symplant.experiment.designer import Designer
 from symplant.experiment.prior import Prior
 from symplant.experiment.rehearsal import Rehearsal
@@ -136,12 +135,12 @@ def _checked_band(band: Any, request: Request) -> Band:
 
 
 def _rehearsal(model: Model, request: Request, start: Start, seed: int) -> Rehearsal:
-    if (size := len(compiled(model.numeric).state)) > MAX_STATES:
+    if (size := len(model.equations.state_vector)) > MAX_STATES:
         raise SymplantError(f"{size:,} states and past values are over the limit of {MAX_STATES} for a design")
     if 2 * model.order > request.rows:
         raise SymplantError(f"the model looks back {model.order:,} rows, so ask for at least {2 * model.order:,}")
     values = _start(model, request, start)
-    prior = Prior(model, values, _wide_ranges(model, request, values), seed)
+    prior = Prior(model, values, _wide_ranges(model, request, values), seed, request.step)
     if (count := len(prior.system.parameters)) > MAX_CONSTANTS:
         raise SymplantError(f"{count:,} constants are over the limit of {MAX_CONSTANTS} for a design")
     if not prior.is_free.any() and not prior.missing:

@@ -7,10 +7,10 @@ from typing import NamedTuple
 import numpy as np
 
 from symplant.base.arrays import Floats, Ints
-from symplant.expr import Expr, number, variable
+from symplant.expr import Expr, variable
 from symplant.expr.kernels import run_forward
 from symplant.expr.program import Program
-from symplant.statespace.system import STEP, System
+from symplant.statespace.system import System
 
 
 class Past(NamedTuple):
@@ -30,7 +30,7 @@ class Ensemble:
 
     def __init__(self, system: System, dt: float, values: Floats, disturbances: Floats | None = None):
         self.system, self.values, self._disturbances = system, values, disturbances
-        sides = Expr("", tuple(system.next_signals(system.substeps(dt)))).substitute({STEP: number(dt)})
+        sides = Expr("", tuple(system.next_extended(dt)[: len(system.signals)]))
         groups = [[leaf for leaf in sides.variables() if leaf.name in own] for own in (system.signals, system.inputs)]
         self._program = Program.compile(
             sides.args, [*groups[0], *groups[1], *(variable(own.name) for own in system.parameters)]

@@ -49,8 +49,7 @@ def missing_terms(
         return
     equations = [name for name in system.signals if name not in slopes and name not in system.quaternion]
     leaves = [*map(variable, names), *(variable(own.name) for own in system.parameters)]
-    steady = {leaf: variable(leaf.name) for leaf in system.variables()}
-    changes = Program.compile([system.change(name).substitute(steady) for name in equations], leaves)
+    changes = Program.compile(list(map(system.steady.change, equations)), leaves)
     seen, reached = (_points(system, ranges, random) for ranges in (model.ranges, wide))
     gradients = [_finite(changes.jacobian(points)[:, len(names) :]) for points in (seen, reached)]
     sizes = _size(_finite(changes(reached)))
@@ -82,7 +81,9 @@ def missing_terms(
 def _terms_of_rivals(model: Model, name: str) -> Iterator[Expr]:
     for point in close_points(model).values():
         if name in point.equations.signals and point.equations.continuous == model.equations.continuous:
-            yield from (split_weight(term)[1] for term in without_limits(point.equations.change(name))[0].terms())
+            yield from (
+                split_weight(term)[1] for term in without_limits(point.equations.steady.change(name))[0].terms()
+            )
 
 
 def _points(system: System, ranges: Mapping[str, Range], random: np.random.Generator) -> Floats:

@@ -16,11 +16,13 @@ from symplant.experiment.request import Range
 from symplant.expr import Expr, derivative, variable
 from symplant.expr.program import evaluate
 from symplant.model.model import Model
+from symplant.statespace.motion import with_scheme
 from symplant.statespace.numbers import named_for_terms, parametrised, tunable_places
 from symplant.statespace.system import Parameter, System
 
 GUESSED = 0.05  # of a constant that no log has determined: its standard error, as far as the margin goes
 _UNKNOWN = 100.0  # and as far as information goes
+_INTEGRATION = 1e-5  # of a range: the error of a simulated sample
 _DIVISOR = 0.15  # the largest standard error of one, against itself
 SCENARIOS = 32
 # Scenarios are drawn this many times as wide as the uncertainty, so that the furthest is about four deviations out.
@@ -35,6 +37,7 @@ class Prior:
     start: Mapping[str, float]  # every signal at the first row
     wide: dict[str, Range]  # the ranges that the experiment may reach
     seed: int
+    dt: float
 
     @cached_property
     def system(self) -> System:
@@ -42,7 +45,7 @@ class Prior:
         system = self.model.tunable
         if not system.parameters:
             system = parametrised(system, named_for_terms(system, tunable_places(system)))
-        return system
+        return with_scheme(replace(system, dt=self.dt), self.wide, _INTEGRATION)
 
     @cached_property
     def is_free(self) -> Bools:
@@ -71,7 +74,7 @@ class Prior:
     def _guesses(self) -> Floats:
         """In `next(x) = 0.99*x`, what is roughly known is the decay of 0.01, and not the 0.99."""
         system, sizes = self.system, np.abs(self.system.values)
-        steady = system.substituted({leaf: variable(leaf.name) for leaf in system.variables()})
+        steady = system.steady
         point = {**self.start, **{own.name: own.value for own in system.parameters}}
         for name in system.dynamic if not system.continuous and np.any(self.errors == np.inf) else ():
             decay = derivative(steady.change(name), name)

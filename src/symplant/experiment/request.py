@@ -77,8 +77,6 @@ class Request:
 
 
 def _step(model: Model, dt: float | None) -> float | None:
-    if model.equations.stride > 1:
-        raise SymplantError("a model that takes several rows in a step cannot design an input; fit the log anew")
     if dt is not None and model.dt is not None and not math.isclose(dt, model.dt):
         raise SymplantError(f"the model has {model.dt:g} s between rows, so leave out dt")
     if model.equations.continuous and not (model.dt or dt):

@@ -36,7 +36,7 @@ def close_points(model: Model) -> dict[int, Alternative]:
     return {
         number: point
         for number, point in enumerate(model.front, 1)
-        if point.equations != model.equations and point.equations.stride == 1 and level(point) < own + np.log(_CLOSE)
+        if point.equations != model.equations and level(point) < own + np.log(_CLOSE)
     }
 
 

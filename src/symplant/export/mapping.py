@@ -1,27 +1,27 @@
 """A model as exported code sees it: a map from one vector to the next, in parts that `System` gives."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property
 
-from symplant.control.estimator import runge_kutta_step
 from symplant.expr import Expr, variable
 from symplant.model.model import Model
+from symplant.statespace.schemes import one_step
 from symplant.statespace.system import System
 
 
 @dataclass(frozen=True)
 class StepMap:
-    """The vector is the `history`, which is the model's extended state.
+    """The vector is the `history`, which is the model's extended state. Named constants are still variables.
 
-    A step is `substeps` times the map `substep`, and then `finish`. Written out in one piece, as `next_extended`
-    has it, the code would grow with the number of substeps. Named constants are still variables.
+    Differential equations move its dynamic states, and `finish` does the rest. Where code cannot branch, they move by
+    the map `substep` at each of the `fixed_steps`. Written out in one piece, the code would grow with their number.
     """
 
     model: Model
 
     @property
     def system(self) -> System:
-        return self.model.equations
+        return self.model.equations.sampled
 
     @cached_property
     def history(self) -> list[Expr]:
@@ -49,20 +49,26 @@ class StepMap:
     @property
     def is_plain(self) -> bool:
         """Whether the measured states and the inputs are all that a step needs."""
-        return len(self.history) == len(self.model.states) and not self.next_inputs and self.system.stride == 1
+        return len(self.history) == len(self.model.states) and not self.next_inputs
 
     @property
     def has_dead_time(self) -> bool:
         """Whether it has rates, and those leave out a dead time."""
-        return self.system.continuous and self.system.order > 1
+        return self.system.continuous and (self.system.order > 1 or any(self.model.equations.dead_times.values()))
 
     @property
     def step_seconds(self) -> float | None:
-        return self.model.dt and self.model.dt * self.system.stride
+        return self.model.dt
+
+    @cached_property
+    def fixed_step(self) -> System:
+        """With an accurate scheme."""
+        return self.model.fixed_step.sampled
 
     @property
-    def substeps(self) -> int:
-        return self.system.substeps(self.step_seconds or 1.0)
+    def fixed_steps(self) -> list[tuple[float, ...]]:
+        """For each, its share of a sample and then the values of the switches that dead times need."""
+        return [(share, *switches) for share, switches in self.fixed_step.fixed_steps]
 
     @property
     def arguments(self) -> dict[str, list[Expr]]:
@@ -72,19 +78,15 @@ class StepMap:
 
     @cached_property
     def substep(self) -> list[Expr | None]:
-        """For differential equations, the history after Runge-Kutta over the time `STEP`. None stays as it was."""
-        moved = dict(zip(map(variable, self.system.dynamic), runge_kutta_step(self.system), strict=True))
-        return list(map(moved.get, self.history))
+        """For differential equations, the history after the time `STEP`. None stays as it was."""
+        states = self.system.state_vector
+        later = one_step(states, self.system.pieces.sides, self.fixed_step.scheme.method).states
+        return list(map(dict(zip(states, later, strict=True)).get, self.history))
 
     @cached_property
     def finish(self) -> list[Expr]:
-        """The history one step on. After substeps, that is left to the outputs, a quaternion and the past values."""
-        system = self.system
-        if system.continuous:
-            sides = (system[name] if name in system.outputs else variable(name) for name in system.signals)
-            system = replace(system.with_sides(sides), continuous=False)
-        carried = (variable(leaf.name, leaf.shift + 1) for leaf in self.history[len(self.signals) :])
-        return [*system.next_signals(), *carried]
+        """The history one step on. After integration, that is left to the outputs, a quaternion and the past values."""
+        return self.system.finish if self.system.continuous else self.system.next_extended(1.0)
 
     @property
     def at_rest(self) -> list[int]:

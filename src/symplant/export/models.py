@@ -2,9 +2,7 @@
 
 from typing import Any
 
-from symplant.control.estimator import new_filter, new_rest
-from symplant.control.realtime.kalman import observe
-from symplant.control.realtime.rest import settle
+from symplant.estimation.observer import new_filter
 from symplant.export import names
 from symplant.export.dialects import Dialect
 from symplant.export.mapping import StepMap
@@ -14,7 +12,13 @@ from symplant.expr import variable
 from symplant.model.model import Model
 from symplant.model.simulation import checked_warmup
 from symplant.model.stepping import step_seconds
-from symplant.statespace.system import MAX_SUBSTEPS, SUBSTEP_SLACK, System
+from symplant.realtime.integrator import move
+from symplant.realtime.kalman import observe
+from symplant.realtime.rest import settle
+from symplant.statespace.motion import Stepper
+from symplant.statespace.rest import new_rest
+from symplant.statespace.schemes import STEP
+from symplant.statespace.system import System
 
 # The filter's memory grows with the square of this, so a larger model gets one only if it cannot start without.
 _MOST_FILTERED = 100
@@ -30,15 +34,22 @@ def model_fields(
     constants = [variable(name) for name in step.constants]
     labels = names.labels(leaves + constants)
     can_step = not system.continuous or model.dt is not None
-    fields: dict[str, Any] = {"rate": None, "substep": None, "finish": None, "estimator": None}
+    translation, warmup = dialect and Translation(dialect, writer), checked_warmup(model, None)
+    fields: dict[str, Any] = {"rate": None, "finish": None, "estimator": None, "translation": None}
     if system.continuous:
         fields["rate"] = writer.body({"state": step.signals, "input": step.inputs}, {"result": system.rates()})
-        fields["substep"] = writer.body(step.arguments, {result: step.substep})
+    if system.continuous and translation:
+        fields |= _integrator_fields(step, translation)
+    elif system.continuous:
+        held = {"held": [STEP, *system.pieces.switches]}
+        fields["substep"] = writer.body(step.arguments | held, {result: step.substep})
     if step.finish != step.history or not system.continuous:
         fields["finish"] = writer.body(step.arguments, {result: step.finish})
-    if dialect and can_step and system.stride == 1 and (model.hidden or len(step.history) <= _MOST_FILTERED):
-        fields |= filter_fields(model, system, Translation(dialect, writer))
-        fields |= _rest_fields(model, fields["estimator"]) if model.hidden else {}
+    # As in `simulate`, rows beyond those that the equations need go to the filter.
+    filters = bool(model.hidden or (model.noise and warmup > system.history_rows))
+    if translation and can_step and (filters or len(step.history) <= _MOST_FILTERED):
+        fields |= filter_fields(model, system, translation) | {"translation": translation}
+        fields |= _rest_fields(model, translation) if model.hidden else {}
     roots = system.numeric.variables_under_roots if model.noise else []
     return fields | {
         "model": model,
@@ -55,15 +66,26 @@ def model_fields(
         "continuous": system.continuous,
         "integrates": system.continuous and not step.has_dead_time,
         "feedthrough": system.has_feedthrough,
-        "stride": system.stride,
-        "warmup": checked_warmup(model, None),
+        "warmup": warmup,
+        "filters": filters,
         "can_step": can_step,
-        "longest_step": system.longest_step,
-        "max_substeps": MAX_SUBSTEPS,
-        "substep_slack": SUBSTEP_SLACK,
         "roots": sorted(set(map(system.signals.index, roots))),
         # A simulation that starts from one row has only its inputs to unwrap.
         "unwraps": any(step.periods[len(model.states) * step.is_plain :]),
+    }
+
+
+def _integrator_fields(step: StepMap, translation: Translation) -> dict[str, Any]:
+    """`move` advances the array `point` by `dt`. That has these `sources` among all the arguments of a step."""
+    stepper = Stepper(step.model.numeric)
+    sources, language = stepper.sources.tolist(), translation.writer.language
+    elements = [language.at(array, place) for array, leaves in step.arguments.items() for place in range(len(leaves))]
+    return {
+        "translation": translation,
+        "move": translation.call(move, stepper.motion, Value("point", shape=(len(sources),)), Value("dt")),
+        "sources": sources,
+        "point": [elements[place] for place in sources],
+        "moved": sources[: len(stepper.state)],
     }
 
 

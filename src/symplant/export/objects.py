@@ -2,7 +2,7 @@
 
 import importlib
 import operator
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from types import ModuleType
 from typing import Any, NamedTuple
 
@@ -10,6 +10,7 @@ import numpy as np
 
 from symplant.base.arrays import Floats
 from symplant.base.errors import SymplantError, warn
+from symplant.estimation.observer import readings_of
 from symplant.export.languages import CASADI, SYMPY, Language, spelt_out
 from symplant.export.mapping import StepMap
 from symplant.export.names import labels
@@ -19,7 +20,8 @@ from symplant.expr import Expr, number, variable
 from symplant.expr.program import Program
 from symplant.model.model import Model
 from symplant.model.stepping import means_rate, step_seconds
-from symplant.statespace.system import STEP
+from symplant.statespace.motion import stepper_of
+from symplant.statespace.schemes import STEP
 
 _ARITHMETIC = {"add": operator.add, "sub": operator.sub, "mul": operator.mul, "div": operator.truediv}
 
@@ -57,14 +59,30 @@ def to_sympy(model: Model, rate: bool | None = None) -> Symbolic:
         return sympy.Matrix(len(exprs), 1, _built(exprs, symbols, sympy, SYMPY, sympy.Float))
 
     if is_rate or can_be_written_out(step):
-        sides = column(step.system.rates() if is_rate else step.system.next_extended(step_seconds(model)))
+        sides = column(step.system.rates() if is_rate else step.fixed_step.next_extended(step_seconds(model)))
     else:
-        length = {STEP: number(step_seconds(model) / step.substeps)}
-        substep = [(own or leaf).substitute(length) for own, leaf in zip(step.substep, step.history, strict=True)]
-        sides = step_functions(sympy, [*symbols.values()], column(substep), step.substeps, column(step.finish))
+        sides = step_functions(sympy, [*symbols.values()], _stepping(step, list(symbols)), len(step.history))
     state, inputs, next_inputs = map(column, vectors)
     constants = {symbols[variable(name)]: value for name, value in step.constants.items()}
     return Symbolic(state, inputs, next_inputs, sides, constants)
+
+
+def _stepping(step: StepMap, leaves: list[Expr]) -> Callable[[Floats], Floats]:
+    """One step on rows of these variables, of which the first are the history."""
+    moved = [later or leaf for later, leaf in zip(step.substep, step.history, strict=True)]
+    substep, finish = (
+        Program.compile(moved, [*leaves, STEP, *step.system.pieces.switches]),
+        Program.compile(step.finish, leaves),
+    )
+
+    def stepped(table: Floats) -> Floats:
+        points = table.T.copy()
+        for share, *switches in step.fixed_steps:
+            held = np.tile([share * step_seconds(step.model), *switches], (len(table), 1))
+            points[: len(moved)] = substep(np.vstack([points, held.T]))
+        return finish(points).T
+
+    return stepped
 
 
 def to_casadi(model: Model, rate: bool = False) -> Any:
@@ -81,7 +99,7 @@ def to_casadi(model: Model, rate: bool = False) -> Any:
     arguments = {"state": step.signals, "input": step.inputs} if is_rate else step.arguments
     vectors = {name: casadi.SX.sym(name, len(leaves)) for name, leaves in arguments.items()}
     symbols = {leaf: vectors[name][at] for name, leaves in arguments.items() for at, leaf in enumerate(leaves)}
-    sides = model.numeric.rates() if is_rate else model.numeric.next_extended(step_seconds(model))
+    sides = model.numeric.rates() if is_rate else step.fixed_step.numeric.next_extended(step_seconds(model))
     result = casadi.vertcat(*_built(sides, symbols, casadi, CASADI, casadi.SX))
     return casadi.Function("rate" if is_rate else "step", [*vectors.values()], [result], [*vectors], ["result"])
 
@@ -98,30 +116,32 @@ def to_control(model: Model, rate: bool | None = None) -> Any:
     0.1
     """
     control, step = _library("control"), _step_map(model)
-    system, is_rate, inputs = model.numeric, _means_rate(step, rate), step.inputs
+    system, is_rate, count = model.numeric, _means_rate(step, rate), len(model.states)
     if is_rate:
-        system = system.substituted({leaf: variable(leaf.name) for leaf in system.variables()})
-        state = stored = list(map(variable, system.dynamic))
-        sides = [system[name] for name in system.dynamic]
-        outputs = [system[name] if name in system.outputs else variable(name) for name in model.states]
+        stored = list(map(variable, system.dynamic))
+        motion, reading = (
+            Program.compile(sides, stored + step.inputs)
+            for sides in ([system.steady[name] for name in system.dynamic], readings_of(system.steady))
+        )
     else:
-        state = stored = step.history
-        sides, outputs = system.next_extended(step_seconds(model)), state[: len(model.states)]
+        stored, seconds = step.history, step_seconds(model)
         if step.next_inputs:
-            state, inputs, outputs = state + inputs, step.next_inputs, sides[: len(outputs)]
-            sides, stored = sides + inputs, [variable(leaf.name, leaf.shift - 1) for leaf in state]
+            stored = [variable(leaf.name, leaf.shift - 1) for leaf in stored + step.inputs]
 
-    def function(exprs: list[Expr]) -> Any:
-        program = Program.compile(exprs, state + inputs)
+    def update(time: float, x: Floats, u: Floats, parameters: object) -> Floats:
+        if is_rate:
+            return motion(np.append(x, u)[:, None])[:, 0]
+        later = stepper_of(system).step(np.append(x, u).astype(float)[None], seconds)[0]
+        return np.append(later, u) if step.next_inputs else later
 
-        def evaluate(time: float, x: Floats, u: Floats, parameters: object) -> Floats:
-            return program(np.append(x, u)[:, None])[:, 0]
-
-        return evaluate
+    def output(time: float, x: Floats, u: Floats, parameters: object) -> Floats:
+        if is_rate:
+            return reading(np.append(x, u)[:, None])[:, 0]
+        return (update(time, x, u, parameters) if step.next_inputs else x)[:count]
 
     return control.nlsys(
-        function(sides),
-        function(outputs),
+        update,
+        output,
         states=_without_dots(list(labels(stored).values())),
         inputs=_without_dots(model.inputs),
         outputs=_without_dots(model.states),

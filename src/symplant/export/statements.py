@@ -9,7 +9,7 @@ from typing import NamedTuple
 from symplant.export.languages import Language, spelt_out
 from symplant.export.names import identifiers
 from symplant.expr import Expr, number, variable
-from symplant.statespace.system import STEP
+from symplant.statespace.schemes import STEP
 
 _SUM, _PRODUCT, _POWER, _ATOM = range(4)
 _SIGNS = {"add": (" + ", _SUM), "sub": (" - ", _SUM), "mul": ("*", _PRODUCT), "div": ("/", _PRODUCT)}
@@ -36,14 +36,14 @@ class Writer:
     def body(self, arguments: Mapping[str, Sequence[Expr]], results: Mapping[str, Sequence[Expr | None]]) -> str:
         """Fill the arrays of `results` from those of `arguments`. All is read first, so they may be the same.
 
-        A result that is None is not written. The length of a Runge-Kutta step is the scalar `h`.
+        A result that is None is not written. The length of a step is the scalar `h`, unless an array has it.
         """
         language = self.language
         sources = {
             leaf: language.at(array, place) for array, leaves in arguments.items() for place, leaf in enumerate(leaves)
         }
         sources |= {variable(name): repr(value) for name, value in self.constants.items()}
-        names = identifiers(sources, self.constants) | {STEP: "h"}
+        names = {STEP: "h"} | identifiers(sources, self.constants)
         used = set(Expr("", tuple(expr for exprs in results.values() for expr in exprs if expr)).variables())
         loads = [language.declaration.format(names[leaf], text) for leaf, text in sources.items() if leaf in used]
         return "\n".join([*loads, self.assignments(names, results)])

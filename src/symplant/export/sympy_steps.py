@@ -13,20 +13,24 @@ _MOST_NODES = 20_000
 def can_be_written_out(step: StepMap) -> bool:
     return (
         not step.system.continuous
-        or Expr("", tuple(step.system.next_extended(step_seconds(step.model)))).size <= _MOST_NODES
+        or Expr("", tuple(step.fixed_step.next_extended(step_seconds(step.model)))).size <= _MOST_NODES
     )
 
 
 # Exported files hold the text of this function, so it uses nothing else of this package.
-def step_functions(sp: Any, symbols: list[Any], substep: Any, substeps: int, finish: Any) -> Any:
-    """Functions next_0, next_1, ... of the symbols. SymPy evaluates and differentiates them at numbers."""
-    move, end = (sp.lambdify(symbols, list(own), "numpy", cse=True, docstring_limit=0) for own in (substep, finish))
+def step_functions(sp: Any, symbols: list[Any], stepped: Any, count: int) -> Any:
+    """Functions next_0, next_1, ... of the symbols. SymPy evaluates and differentiates them at numbers.
 
-    def stepped(*point: Any) -> Any:
-        values = list(point)
-        for _ in range(substeps):
-            values[: len(substep)] = move(*values)
-        return end(*values)
+    `stepped` takes a table with a row for each point, and returns `count` columns.
+    """
+    import numpy as np
+
+    def column(place: int) -> Any:
+        def at(*values: Any) -> Any:
+            table = np.stack(np.broadcast_arrays(*values), axis=-1).astype(float)
+            return stepped(table.reshape(-1, len(symbols)))[:, place].reshape(table.shape[:-1])[()]
+
+        return at
 
     def function(name: str, numeric: Any) -> Any:
         def at_numbers(cls: Any, *values: Any) -> Any:
@@ -43,5 +47,4 @@ def step_functions(sp: Any, symbols: list[Any], substep: Any, substeps: int, fin
         members = {"eval": classmethod(at_numbers), "fdiff": derivative, "_imp_": staticmethod(numeric)}
         return type(name, (sp.Function,), members)
 
-    parts = [function(f"next_{row}", lambda *values, row=row: stepped(*values)[row]) for row in range(len(finish))]
-    return sp.Matrix([part(*symbols) for part in parts])
+    return sp.Matrix([function(f"next_{place}", column(place))(*symbols) for place in range(count)])

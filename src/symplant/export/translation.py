@@ -1,4 +1,4 @@
-"""The code of `control.realtime` in another language, specialised to one estimator or controller.
+"""The real-time code in another language, specialised to one estimator or controller.
 
 Each function is written out for the very data that it is called with. Sizes and settings then become literals, branches
 that cannot be taken are left out, and the fields of all named tuples become tables and one flat memory, `m`.
@@ -7,20 +7,21 @@ that cannot be taken are left out, and the fields of all named tuples become tab
 import ast
 import functools
 import inspect
+import itertools
 import math
 import operator
 import re
 import textwrap
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, get_type_hints
 
 import numpy as np
 
-from symplant.control.realtime import functions
-from symplant.control.realtime.algebra import CHANGES
 from symplant.export.dialects import Definition, Dialect
 from symplant.export.statements import Writer
+from symplant.realtime import functions
+from symplant.realtime.algebra import CHANGES
 
 _CHOICE, _OR, _AND, _COMPARISON, _SUM, _PRODUCT, _SIGNED, _ATOM = range(8)
 _BINARY: dict[type, tuple[str, int, Callable[[Any, Any], Any]]] = {
@@ -105,6 +106,7 @@ class Translation:
             is_table = CHANGES not in getattr(
                 get_type_hints(type(part.data), include_extras=True)[name], "__metadata__", ()
             )
+            flat = _unused(flat, self.tables.keys() | self.memory.keys())
             (self.tables if is_table else self.memory)[flat] = value
             text = (
                 self.dialect.table.format(flat, prefix=self.writer.prefix)
@@ -174,10 +176,11 @@ class Translation:
         return definition
 
     def _evaluated(self, part: _Part, arrays: list[Value], texts: list[str]) -> Value:
-        name = self.dialect.function.format(part.name, prefix=self.writer.prefix)
         if not part.data.results:
             return Value("")
         if (key := (functions.Function, id(part.data))) not in self._written:
+            stem = self.dialect.function.format(part.name, prefix=self.writer.prefix)
+            name = _unused(stem, {definition.name for definition in self._written.values()})
             writer = replace(self.writer, language=self.dialect.language(len(arrays[0].shape) > 1), constants={})
             body = writer.body({"at": part.data.arguments}, {"out": part.data.results}).splitlines()
             parameters = {"at": (False, (1,), True), "out": (False, (1,), False)}
@@ -185,9 +188,14 @@ class Translation:
             self.definitions.append(self.dialect.define(self._written[key]))
         return Value(
             (self.dialect.by_rows if len(arrays[0].shape) > 1 else "{}({}, {})").format(
-                name, *texts, rows=arrays[0].shape[0]
+                self._written[key].name, *texts, rows=arrays[0].shape[0]
             )
         )
+
+
+def _unused(name: str, taken: Collection[str]) -> str:
+    """Two named tuples of one kind have fields of the same names."""
+    return next(new for count in itertools.count(1) if (new := f"{name}_{count}" if count > 1 else name) not in taken)
 
 
 @functools.cache

@@ -33,7 +33,7 @@ def value_of(op: int, a: float, b: float, c: float) -> float:
 
 @switches.for_each(switches.OPS)
 @inlined
-def _fill_values(op: int, arguments: tuple[float, Floats, Floats, Floats]) -> None:
+def fill_values(op: int, arguments: tuple[float, Floats, Floats, Floats]) -> None:
     c, a, b, out = arguments
     for i in range(len(out)):
         out[i] = value_of(op, a[i], b[i], c)
@@ -52,7 +52,7 @@ def forward(nodes: Records, first: int, last: int, values: Floats) -> None:
     """Compute `values[i]`, one row over all points, for the nodes first <= i < last."""
     for i in range(first, last):
         node = nodes[i]
-        _fill_values(node.op, (node.value, values[node.left], values[node.right], values[i]))
+        fill_values(node.op, (node.value, values[node.left], values[node.right], values[i]))
 
 
 @inner

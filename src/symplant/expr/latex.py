@@ -1,11 +1,11 @@
 """Expressions typeset as mathematics: in LaTeX, or in any other `Notation`."""
 
 import re
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from symplant.expr.tree import Expr, is_negative, number, variable
+from symplant.expr.tree import Expr, is_negative, number
 
 _SUM, _PRODUCT, _POWER, _ATOM = range(4)
 _LINE_NODES = 30  # about what fits across a page
@@ -88,37 +88,13 @@ def to_latex(expr: Expr, digits: int = 4) -> str:
     return "".join(line("", expr, LATEX, digits).terms)
 
 
-def system(
-    states: Sequence[str],
-    inputs: Sequence[str],
-    right_sides: Sequence[Expr],
-    continuous: bool,
-    constants: Mapping[str, float],
-    notation: Notation,
-    digits: int,
-    outputs: Collection[str] = (),
-) -> list[Line]:
-    """A line for the rate or the next sample of each state, for the value of each output, and for each constant."""
-    has_shifts = any(leaf.shift for side in right_sides for leaf in side.variables())
-    indexed = {*states, *inputs} if has_shifts and not continuous else set()
-    setter, d = _Typesetter(notation, digits, indexed), notation.word("d")
-
-    def left(state: str) -> str:
-        if state in outputs:
-            return setter.variable(variable(state))
-        if continuous:
-            return notation.fraction % (d + notation.space + setter.name(state), d + notation.letter("t"))
-        if has_shifts:
-            return setter.variable(variable(state, 1))
-        return notation.power % (setter.name(state), notation.sign("+").strip())
-
-    sides = [*zip(map(left, states), right_sides, strict=True)]
-    sides += [(setter.name(name), number(value)) for name, value in constants.items()]
-    return [line(*pair, notation, digits, indexed) for pair in sides]
+def equation(left: Expr, right: Expr, notation: Notation, digits: int, indexed: Collection[str]) -> Line:
+    """The left side may have calls of `rate` and `next`."""
+    return line("".join(line("", left, notation, digits, indexed).terms), right, notation, digits, indexed)
 
 
-def aligned(lines: Sequence[Line], remark: str = "") -> str:
-    """LaTeX for mathematics mode, with long sums broken. `remark` is plain words."""
+def aligned(lines: Sequence[Line]) -> str:
+    """LaTeX for mathematics mode, with long sums broken."""
     rows = []
     for left, terms, sizes in lines:
         rows.append(f"{left} &= {terms[0]}")
@@ -129,7 +105,6 @@ def aligned(lines: Sequence[Line], remark: str = "") -> str:
                 filled = 0
             rows[-1] += term
             filled += size + 1
-    rows += [rf"&\text{{{remark}}}"] * bool(remark)
     return "\\begin{aligned}\n" + " \\\\\n".join(rows) + "\n\\end{aligned}"
 
 
@@ -203,6 +178,11 @@ class _Typesetter:
             case "pow" | "square" | "cube":
                 exponent = texts[1] if node.op == "pow" else notation.digits % (2 if node.op == "square" else 3)
                 return notation.power % (operand(0, _ATOM), exponent), _POWER
+            case "rate":
+                d = notation.word("d")
+                return notation.fraction % (d + notation.space + texts[0], d + notation.letter("t")), _POWER
+            case "next":
+                return notation.power % (texts[0], notation.sign("+").strip()), _POWER
             case "sqrt":
                 return notation.root % texts, _POWER
             case "abs":

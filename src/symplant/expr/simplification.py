@@ -6,7 +6,7 @@ import numpy as np
 
 from symplant.expr.operators import OPERATORS, Argument
 from symplant.expr.parsing import power
-from symplant.expr.tree import Expr, call, number, total
+from symplant.expr.tree import DELAY, Expr, call, number, total
 
 Product = frozenset[tuple[Expr, int]]  # factors with their exponents; empty for the constant term
 Sum = dict[Product, float]
@@ -58,6 +58,8 @@ def _combined(node: Expr, args: list[Sum], multiply_out: bool) -> Sum:
             return _multiplied(args[0], _multiplied(args[0], args[0], multiply_out), multiply_out)
         case "pow" if args[0] and _is_constant(args[1]) and (exponent := args[1].get(_UNIT, 0.0)) in range(-9, 10):
             return _raised(args[0], int(exponent))
+    if node.op == DELAY:
+        return args[0] if _is_constant(args[0]) else _factor(call(DELAY, *map(_to_expr, args)))
     return _applied(node.op, args)
 
 

@@ -10,6 +10,7 @@ from weakref import WeakValueDictionary
 from symplant.expr.printing import to_text
 
 Value = TypeVar("Value")
+DELAY = "delay"  # of a signal by some seconds. It is no operator, since its value needs the signal's past.
 _Row = tuple[str, list[int], float, str, int]
 _living: WeakValueDictionary[tuple[object, ...], Expr] = WeakValueDictionary()
 _registering = threading.Lock()

@@ -16,7 +16,8 @@ from symplant.identification.problem import Fit, Problem
 from symplant.identification.result import Alternative
 from symplant.statespace.numbers import named_for_terms, parametrised, written_in
 from symplant.statespace.rest import rest_map
-from symplant.statespace.system import MAX_SUBSTEPS, System
+from symplant.statespace.schemes import MAX_SUBSTEPS
+from symplant.statespace.system import System
 
 _LONGEST_WARMUP = 30  # rows
 _KNOWN = 1e-3  # of a hidden state's variance at a start: what may be left of it after the warm-up

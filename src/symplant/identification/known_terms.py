@@ -126,8 +126,6 @@ def check_start(start: System, start_dt: float | None, frame: System, dt: float 
     if start.continuous != frame.continuous:
         form, options = ("continuous", "order and discrete") if start.continuous else ("discrete", "continuous")
         raise SymplantError(f"start: the starting model is {form}, so leave out {options}")
-    if start.stride != 1:
-        raise SymplantError(f"start: one step of this model is {start.stride} rows; it has to be one")
     if not frame.continuous and start_dt and dt and not np.isclose(start_dt, dt, rtol=1e-3, atol=0):
         raise SymplantError(f"start: the model steps by {start_dt:g} s and the log by {dt:g} s")
 

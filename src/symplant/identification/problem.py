@@ -24,7 +24,7 @@ from symplant.identification.known_terms import with_mirror_images, with_plain_t
 from symplant.identification.library import Library
 from symplant.identification.penalty import doubts, independent_looks, menu_price, term_price
 from symplant.search.problem import DEFAULT_TERMS
-from symplant.statespace.system import MAX_SUBSTEPS
+from symplant.statespace.schemes import MAX_SUBSTEPS
 
 AS_IT_IS, ROUGH, BRISK, FINE = Effort(0, 1.0), Effort(3, 1.0), Effort(7, 3.0), Effort(12, 0.5)
 _LAGS, _WHITE = 10, 35.0  # white errors pass that in their Box-Pierce statistic once in 8,000 times

@@ -10,14 +10,15 @@ from symplant.base.workers import spread
 from symplant.estimation.estimate import Effort, bounds_of
 from symplant.estimation.gauss_newton import Bounds
 from symplant.estimation.noise import Noise
-from symplant.estimation.observer import filtered
+from symplant.estimation.playback import Playback
 from symplant.estimation.precision import free_run
 from symplant.expr import variable
 from symplant.identification.candidate import Candidate
 from symplant.identification.cleaning.excerpts import excerpt
 from symplant.identification.constraints import Priors
 from symplant.identification.problem import AS_IT_IS, FAINT, Fit, Problem
-from symplant.statespace.system import MAX_SUBSTEPS, System
+from symplant.statespace.schemes import MAX_SUBSTEPS
+from symplant.statespace.system import System
 
 THOROUGH = Effort(60, 0.01)
 _GUESSING = Effort(25, 1.0)
@@ -100,7 +101,17 @@ def _runnable(problem: Problem, system: System) -> Candidate | None:
         system = replace(system, longest_step=system.longest_step or data.dt)
     while True:
         with np.errstate(all="ignore"):
-            courses = filtered(system, Noise.unknown(system, data.dt), data) if system.hidden else {}
+            courses = (
+                dict(
+                    zip(
+                        system.state_vector,
+                        Playback(system, Noise.unknown(system, data.dt), data).track().states.T,
+                        strict=True,
+                    )
+                )
+                if system.hidden
+                else {}
+            )
             for name in system.hidden:
                 course = courses[variable(name)]
                 middle = float(np.nan_to_num(np.median(course), posinf=1.0, neginf=1.0))

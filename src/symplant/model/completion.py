@@ -69,7 +69,7 @@ def _expected(trial: Trial, optimism: Floats) -> Evaluation:
 def _band(trial: Trial, optimism: Floats) -> Uncertainty | None:
     model, data = trial.model, trial.data
     starts, lengths = trial.usable(*data.tile(trial.warmup, trial.horizon, max(1, trial.horizon // _OVERLAP)))
-    prediction = simulation.predictor_of(model).predict(data, starts, lengths, trial.warmup)
+    prediction = simulation.predictor_of(model).predict(data, starts, lengths, None)
     misses, ahead, widths = np.abs(residuals(trial.data, prediction.rows, prediction.states)), [], []
     for place in np.unique(doublings := np.log2(prediction.ahead).astype(int)):
         own = misses[doublings == place]
@@ -88,9 +88,11 @@ def _digits(trial: Trial) -> int:
     squares = {kind: np.nanmean(residuals(trial.data, one.rows, one.states) ** 2, axis=0) for kind, one in own.items()}
     # Where a free run has lost the measurements anyway, as under chaos, no number of digits would keep two together.
     kind = "free_run" if np.all(squares["free_run"] <= 0.1 * np.nanvar(trial.data.measured, axis=0)) else "n_step"
-    constants = [node for side in model.numeric.right_sides for node in side.nodes() if node.is_constant]
+    constants = [node for side in model.equations.literal.right_sides for node in side.nodes() if node.is_constant]
     for digits in range(4, _MOST_DIGITS):
-        rounded = model.numeric.substituted({node: number(float(f"{node.value:.{digits}g}")) for node in constants})
+        rounded = model.equations.literal.substituted(
+            {node: number(float(f"{node.value:.{digits}g}")) for node in constants}
+        )
         changes = trial.predict(Predictor(rounded, model.noise), kind).states - own[kind].states
         if not np.any(np.nanmean(changes**2, axis=0) > _ROUNDING**2 * squares[kind] + floors):
             return digits
@@ -101,8 +103,6 @@ def refitted_fields(model: Record, log: Log, priors: Sources) -> dict[str, Any]:
     system = (
         model.tunable if model.tunable.parameters else parametrised(model.equations, tunable_places(model.equations))
     )
-    if system.stride > 1:
-        raise SymplantError("a model that takes several rows in a step cannot be refitted; fit the log anew")
     log = simulation.on_model_clock(model, log).with_values()
     log.roles, log.periods = (
         replace(log.roles, angles=model.roles.angles, angle_units=model.roles.angle_units),

@@ -30,6 +30,7 @@ class Trial:
     data: Data
     horizon: int
     warmup: int
+    tracks: bool  # whether windows start from the running filter's estimate, and not from a warm-up each
 
     @classmethod
     def of(cls, model: Record, log: Log, horizon: int | None, warmup: int | None, data: Data | None = None) -> "Trial":
@@ -41,14 +42,14 @@ class Trial:
         # A slow sensor leaves few complete rows, and a simulation then runs through the others.
         is_sparse = 2 * np.count_nonzero(data.complete.follows) < np.count_nonzero(data.driven.follows)
         joined = data.driven if is_sparse and model.equations.history_rows == 1 else data.complete
-        return cls(model, log, joined, horizon, simulation.checked_warmup(model, warmup))
+        return cls(model, log, joined, horizon, simulation.checked_warmup(model, warmup, joined), warmup is None)
 
     @cached_property
     def windows(self) -> dict[str, tuple[Ints, Ints]]:
         """The starts and the lengths, for each kind."""
         data, system = self.data, self.model.equations
-        hop = 1 + len(data) * (system.history_rows + system.stride) * data.values.shape[1] // _MAX_ONE_STEP_CELLS
-        spans = zip(KINDS, (system.stride, self.horizon, len(data)), (hop, None, None), strict=True)
+        hop = 1 + len(data) * (system.history_rows + 1) * data.values.shape[1] // _MAX_ONE_STEP_CELLS
+        spans = zip(KINDS, (1, self.horizon, len(data)), (hop, None, None), strict=True)
         windows = {kind: self.usable(*data.tile(self.warmup, length, every)) for kind, length, every in spans}
         if len(windows["n_step"][0]) == 0:
             raise SymplantError(
@@ -69,9 +70,15 @@ class Trial:
         return {kind: self.predict(simulation.predictor_of(self.model), kind) for kind in KINDS}
 
     def predict(self, predictor: Predictor, kind: str) -> Prediction:
-        """For one step, hidden states come from all the rows before."""
-        is_tracked = kind == "one_step" and bool(predictor.system.hidden)
-        return predictor.predict(self.data, *self.windows[kind], None if is_tracked else self.warmup)
+        return predictor.predict(self.data, *self.windows[kind], self.warmup_of(predictor, kind))
+
+    def warmup_of(self, predictor: Predictor, kind: str) -> int | None:
+        """None for all the rows before. One step starts from the measurements, unless there are hidden states."""
+        if kind != "one_step":
+            return None if self.tracks else self.warmup
+        if predictor.system.hidden:
+            return None
+        return predictor.system.history_rows if self.tracks else self.warmup
 
     def errors(self) -> dict[str, dict[str, Errors]]:
         baseline = self.model.baseline or Alternative(linear_model(self.model.equations, self.data))
@@ -108,15 +115,14 @@ class Trial:
         return dict(zip(self.model.states, np.sqrt(squares).tolist(), strict=True))
 
     def _correlations(self) -> tuple[Errors, Errors]:
-        data, stride, one_step = self.data, self.model.equations.stride, self.predictions["one_step"]
-        whole = one_step.ahead == stride
-        rows = one_step.rows[whole]
+        data, one_step = self.data, self.predictions["one_step"]
+        rows = one_step.rows
         errors = np.full_like(data.measured, np.nan)
-        errors[rows] = residuals(self.data, rows, one_step.states[whole])
+        errors[rows] = residuals(self.data, rows, one_step.states)
         rows = rows[:: 1 + len(rows) // 50_000]
         firsts = data.extent(rows)[0]
         strongest = np.zeros((len(data.states), 2))
-        for lag in stride * np.arange(1, _CORRELATION_LAGS + 1):
+        for lag in range(1, _CORRELATION_LAGS + 1):
             later = rows[rows - lag >= firsts]
             now, inputs = _standardised(errors[later]), _standardised(data.applied[later - lag])
             with_own = np.abs(np.sum(now * _standardised(errors[later - lag]), axis=0))

@@ -144,7 +144,9 @@ def pipeline_of(
     pipeline = Pipeline(prepared, brief, priors)
     if settings.start is None:
         return pipeline
-    frame = System(data.states, data.inputs, (), allows_continuous, 1, data.dt if allows_continuous else None)
+    frame = System(
+        data.states, data.inputs, (), allows_continuous, data.dt, longest_step=data.dt if allows_continuous else None
+    )
     check_start(settings.start.equations, settings.start.dt, frame, log.dt)
     written = with_start(Candidate.empty(frame, settings.start.filter_noise), settings.start.equations)
     # A start is never searched on fewer rows, so this problem is that of the search too.

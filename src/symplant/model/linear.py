@@ -15,17 +15,16 @@ _MAX_TAPS = 200
 def linear_model(like: System, data: Data) -> System:
     """Least squares on one-step error, with every measured signal at each of the shifts that `like` uses."""
     count = len(like.states)
-    shifts = [0] if like.continuous else sorted({0, *(leaf.shift for leaf in like.variables())}, reverse=True)
+    shifts = [0] if like.continuous else sorted({0, *(leaf.shift for leaf in like.sampled.variables())}, reverse=True)
     taps = [variable(name, shift) for shift in shifts for name in (data.names if shift <= 0 else data.inputs)][
         :_MAX_TAPS
     ]
-    starts, lengths = data.tile(like.history_rows, like.stride, 1 + len(data) // _MAX_ROWS)
-    starts = starts[lengths == like.stride]
-    rows = np.minimum(starts[:, None] + like.stride * np.array([tap.shift for tap in taps]), len(data) - 1)
+    starts = data.tile(like.history_rows, 1, 1 + len(data) // _MAX_ROWS)[0]
+    rows = np.minimum(starts[:, None] + np.array([tap.shift for tap in taps]), len(data) - 1)
     regressors = np.column_stack(
         [data.values[rows, [data.names.index(tap.name) for tap in taps]], np.ones(len(starts))]
     )
-    changes = data.measured[starts + like.stride] - data.measured[starts]
+    changes = data.measured[starts + 1] - data.measured[starts]
     if like.continuous:
         regressors[:, :count] += changes / 2
         changes /= data.steps[starts, None]
@@ -36,4 +35,4 @@ def linear_model(like: System, data: Data) -> System:
         total([*[variable(state)] * (not like.continuous), *map(operator.mul, slopes, taps), number(offset)])
         for state, (*slopes, offset) in zip(like.states, weights.T.tolist(), strict=True)
     ]
-    return System(like.states, like.inputs, tuple(sides), like.continuous, like.stride, like.longest_step)
+    return System(like.states, like.inputs, tuple(sides), like.continuous, like.dt)

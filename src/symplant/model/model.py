@@ -17,8 +17,9 @@ from symplant.base.errors import SymplantError, about, check_count
 from symplant.base.files import PathLike, read_text
 from symplant.base.tables import aligned
 from symplant.estimation.data import Data
-from symplant.estimation.observer import Observer, filtered
-from symplant.expr import Expr, latex
+from symplant.estimation.observer import Observer
+from symplant.estimation.playback import Playback
+from symplant.expr import Expr, latex, variable
 from symplant.identification.constraints import Priors, statements_of
 from symplant.logs import Log, Roles, read_with
 from symplant.logs.roles import Names
@@ -33,7 +34,8 @@ from symplant.priors.checking import PriorStatus
 from symplant.priors.sources import MAX_FILE_BYTES, Sources
 from symplant.statespace import printing
 from symplant.statespace.reading import Constants, Written, parameters_of
-from symplant.statespace.system import MAX_SUBSTEPS, System
+from symplant.statespace.schemes import MAX_SUBSTEPS, Scheme
+from symplant.statespace.system import System
 
 _WARMUP_ROWS = 10  # for each hidden state of a model that was never fitted
 
@@ -71,7 +73,7 @@ class Model(Record):
             output or a named part; or the `Path` of a text file of those. What `print(model)` shows will do.
         states, hidden: the measured signals, and the states that are not measured.
         constants: names, values by name, or tables such as `{"value": 1, "min": 0, "max": 10, "fixed": False}`.
-        substeps: Runge-Kutta steps in each `dt`.
+        substeps: the fewest steps in each `dt` for a controller's plans, CasADi and SymPy. More are taken where needed.
         The other parameters are those of `symplant.read`.
 
         >>> print(Model.from_equations({"x": "-a*x"}, continuous=True, constants={"a": 2}))
@@ -96,9 +98,10 @@ class Model(Record):
         check_count("substeps", substeps, 1, MAX_SUBSTEPS)
         if substeps > 1 and roles.dt is None:
             raise SymplantError("substeps divides dt, so give dt too")
-        system = written.system(roles.states, hidden, roles.inputs, tuple(parameters.values()))
-        longest = roles.dt / substeps if roles.dt and system.continuous else None
-        system = replace(system, longest_step=longest).with_quaternion(roles.quaternion)
+        system = written.system(roles.states, hidden, roles.inputs, tuple(parameters.values()), roles.dt)
+        system = replace(system, scheme=Scheme(substeps=substeps if system.continuous else 1)).with_quaternion(
+            roles.quaternion
+        )
         return cls(
             roles, system, roles.dt, warmup=max(1, _WARMUP_ROWS * len(hidden)), is_declared_continuous=system.continuous
         )
@@ -171,7 +174,7 @@ class Model(Record):
         """
         if self.uncertainty is None:
             raise SymplantError("this model has no uncertainty band; `fit` and `refit` give one")
-        log, warmup = self.read(log), simulation.checked_warmup(self, warmup)
+        log = self.read(log)
         states, ahead = simulation.simulate(self, log, warmup)
         others = [simulation.simulate(self, log, warmup, member)[0] for member in self.uncertainty.members]
         width = self.uncertainty.half_width(states, others, ahead, coverage)
@@ -192,11 +195,12 @@ class Model(Record):
         >>> model.filter({"x": [0, 2, 4, 6]})[-1].round(3).tolist()
         [6.0, 2.0]
         """
-        self._check_filter()
         log = self.read(log)
         even = simulation.on_model_clock(self, log)
         data = Data.of(even, self.periods, self.dt)
-        known = filtered(self.equations, self.filter_noise, data)
+        track = Playback(self.equations, self.filter_noise, data).track()
+        known = dict(zip(map(variable, self.states), track.readings.T, strict=True))
+        known |= zip(self.equations.state_vector, track.states.T, strict=True)
         table = np.column_stack([known[leaf] if leaf in known else data.column(leaf) for leaf in self.extended_state])
         return table if even.states is log.states else simulation.onto_rows_of(log, even, table)
 
@@ -207,7 +211,6 @@ class Model(Record):
         >>> [observe([x], [0]) for x in (0, 2, 4)][-1].round(3).tolist()
         [4.0, 2.0]
         """
-        self._check_filter()
         return Observer(self.equations, self.filter_noise, step_seconds(self), self.periods)
 
     def refit(self, log: Any, priors: Sources = None) -> Self:
@@ -234,7 +237,11 @@ class Model(Record):
             columns = {name: log[name][np.isfinite(log[name])] for name in self.roles.variables}
             ranges |= {name: (float(own.min()), float(own.max())) for name, own in columns.items() if len(own)}
         sources = statements_of(self.priors) if priors is None else priors
-        return Priors.of(sources, self.equations, ranges, self.dt).check(self.numeric, self.filter_noise.usual).statuses
+        return (
+            Priors.of(sources, self.equations, ranges, self.dt)
+            .check(self.fixed_step.numeric, self.filter_noise.usual)
+            .statuses
+        )
 
     def pick(self, point: int) -> Self:
         """The model at another point of the front, counted from 1 as `front_table` shows them.
@@ -286,35 +293,20 @@ class Model(Record):
         return log.on_even_clock(self.dt) if log.is_merged and not self.equations.continuous else log
 
     def __str__(self) -> str:
-        return printing.text(self.equations, self.digits, self.dt)
+        return printing.text(self.equations, self.digits)
 
     __repr__ = __str__
 
     def _repr_latex_(self) -> str:
-        return f"$${latex.aligned(self.typeset(), printing.stride_remark(self.equations))}$$"
+        return f"$${latex.aligned(self.typeset())}$$"
 
     def typeset(self, notation: latex.Notation = latex.LATEX, digits: int | None = None) -> list[latex.Line]:
         """The equations, then the named constants."""
-        own = self.equations
-        named = {parameter.name: parameter.value for parameter in own.parameters}
-        return latex.system(
-            own.signals,
-            own.inputs,
-            own.right_sides,
-            own.continuous,
-            named,
-            notation,
-            digits or self.digits,
-            own.outputs,
-        )
+        return printing.typeset(self.equations, notation, digits or self.digits)
 
     @cached_property
     def _stepping(self) -> Stepping:
         return Stepping(self)
-
-    def _check_filter(self) -> None:
-        if self.equations.stride > 1:
-            raise SymplantError("a model that takes several rows in a step has no state estimator; fit it again")
 
 
 def model_from_document(document: Document) -> Model:

@@ -14,8 +14,9 @@ from symplant.base.errors import SymplantError, check_positive, is_finite_number
 from symplant.base.files import PathLike
 from symplant.base.pictures import save_figure
 from symplant.base.tables import aligned
-from symplant.estimation.code import compiled
 from symplant.estimation.gauss_newton import Bounds, gauss_newton
+from symplant.estimation.held_inputs import taps_of
+from symplant.estimation.observer import readings_of
 from symplant.expr import Expr, call, total, variable
 from symplant.expr.program import Program
 from symplant.model.record import Record
@@ -49,25 +50,31 @@ def operating_point(model: Record, at: Mapping[str, float] | None = None) -> "Op
     if not isinstance(model, Record):
         raise SymplantError(f"an operating point is that of a Model, not {type(model).__name__}")
     values, is_at_rest = rest_of(model, at or {})
-    system, form = model.numeric, compiled(model.numeric)
-    if (size := len(form.state)) > MAX_EXTENDED:
+    system, state = model.equations.literal, model.equations.state_vector
+    if (size := len(state)) > MAX_EXTENDED:
         raise SymplantError(f"{size:,} states and past values are over the limit of {MAX_EXTENDED:,} for a Jacobian")
-    leaves = [*form.state, *form.taps]
-    sides = [*(system[name] for name in system.dynamic), *(form.state[source] for source in form.code.sources)]
-    sides += [system[name] if name in system.outputs else variable(name) for name in system.states]
-    slopes = Program.compile(sides, leaves).jacobian(np.array([[values[leaf.name]] for leaf in leaves]))[:, :, 0]
+    taps = taps_of(system.right_sides, system.inputs)
+    inputs, stand_ins = [tap.variables()[0] for tap in taps], {tap: variable(f" {tap}") for tap in taps}
+    delays = [system.dead_times.get(tap, -tap.shift * (model.dt or 1.0)) for tap in taps]
+    motion = [system[name] for name in system.dynamic] if system.continuous else system.motion
+    leaves, sides = [*state, *inputs], Expr("", (*motion, *readings_of(system))).substitute(stand_ins).args
+    slopes = Program.compile(sides, [*state, *stand_ins.values()]).jacobian(
+        np.array([[values[leaf.name]] for leaf in leaves])
+    )[:, :, 0]
     if not np.isfinite(slopes).all():
         raise SymplantError(f"the equations have no finite slope at {_listed(values)}; choose another operating point")
     effects = np.abs(slopes) * [_span(model, leaf.name) or abs(values[leaf.name]) or 1.0 for leaf in leaves]
     slopes[effects < _ROUNDING * effects.max(axis=1, keepdims=True, initial=0.0)] = 0.0
     # A quaternion cannot move along itself, so that direction is no state.
-    basis, parts = np.eye(size), form.code.quaternion
+    basis, parts = np.eye(size), np.array([system.dynamic.index(name) for name in system.quaternion], np.int64)
     if len(parts):
         w, x, y, z = (values[name] for name in system.quaternion)
         basis[np.ix_(parts, parts[1:])] = [[-x, -y, -z], [w, -z, y], [z, w, -x], [-y, x, w]]
         basis = np.delete(basis, parts[0], axis=1)
     (a, b), (c, d) = (np.hsplit(rows, [size]) for rows in np.vsplit(slopes, [size]))
-    return OperatingPoint(model, values, is_at_rest, (basis.T @ a @ basis, basis.T @ b, c @ basis, d), form.taps)
+    return OperatingPoint(
+        model, values, is_at_rest, (basis.T @ a @ basis, basis.T @ b, c @ basis, d), inputs, np.array(delays)
+    )
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -87,7 +94,8 @@ class OperatingPoint:
     values: dict[str, float]
     is_at_rest: bool
     _matrices: tuple[Floats, Floats, Floats, Floats]  # A, B, C and D, with an input for each of the taps
-    _taps: tuple[Expr, ...]  # the inputs at their shifts, so that a dead time needs no states
+    _taps: list[Expr]  # an input for each of its dead times, which so need no states
+    _delays: Floats
 
     @cached_property
     def poles(self) -> Any:
@@ -228,15 +236,11 @@ class OperatingPoint:
 
     @property
     def _step(self) -> float:
-        return (self.model.dt or 1.0) * self.model.equations.stride
+        return self.model.dt or 1.0
 
     @property
     def _speeds(self) -> list[float]:
         return [abs(pole) for pole in self.poles.tolist() if pole]
-
-    @property
-    def _delays(self) -> Floats:
-        return -self._step * np.array([tap.shift for tap in self._taps])
 
     @property
     def _owners(self) -> Floats:

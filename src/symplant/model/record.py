@@ -13,8 +13,11 @@ from symplant.logs.roles import PERIOD_OF_UNIT
 from symplant.model.errors import Evaluation
 from symplant.model.uncertainty import Uncertainty
 from symplant.priors.checking import PriorStatus
+from symplant.statespace.motion import with_scheme
 from symplant.statespace.numbers import Places, parametrised
 from symplant.statespace.system import System
+
+_INTEGRATION = 1e-6  # of a range: the error of one sample
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -49,8 +52,13 @@ class Record:
 
     @property
     def numeric(self) -> System:
-        """The equations with the values of the named constants written in."""
+        """The equations in nothing but numbers and samples."""
         return self.equations.numeric
+
+    @cached_property
+    def fixed_step(self) -> System:
+        """The equations with a scheme that is as accurate as `step`."""
+        return with_scheme(self.equations, self.ranges, _INTEGRATION)
 
     @cached_property
     def tunable(self) -> System:

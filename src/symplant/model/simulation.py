@@ -13,6 +13,7 @@ from symplant.model.record import Record
 from symplant.statespace.system import System
 
 _DIVERGED_SPANS = 1e9
+_LONGER_STEP = 1.5  # rows of a log
 _OUTSIDE_SPANS = 0.25  # how far beyond the training range counts as having left it
 
 
@@ -21,12 +22,16 @@ def simulate(model: Record, log: Log, warmup: int | None, rival: System | None =
 
     A `rival` is run in the place of the model's own equations, without warnings.
     """
-    warmup = checked_warmup(model, warmup)
     even = on_model_clock(model, log)
-    is_resampled = even.states is not log.states
+    data, is_resampled = Data.of(even, model.periods, model.dt).driven, even.states is not log.states
+    given = checked_warmup(model, warmup, data)
+    if is_resampled and warmup is None and log.dt and even.dt:
+        # The default counts the model's rows, and the log may have several to each of those.
+        given = max(given, round((given - 1) * even.dt / log.dt) + 1)
+    warmup = given
     if is_resampled:
         even = even.with_values(states=_warmup_on_clock(model, log, even, warmup))
-    data = Data.of(even, model.periods, model.dt).driven
+        data = Data.of(even, model.periods, model.dt).driven
     # Sensors with instants of their own never fill a row together.
     known = starting_values(data) if even.is_merged else data.measured
     starts = _starts(
@@ -53,22 +58,44 @@ def simulate(model: Record, log: Log, warmup: int | None, rival: System | None =
     return np.where(is_given[:, None], log.states, resampled[:, :-1]), np.where(is_given, 0.0, resampled[:, -1])
 
 
-def checked_warmup(model: Record, warmup: int | None) -> int:
-    if warmup is None:
-        return max(model.warmup, model.equations.history_rows)
-    check_count("warmup", warmup, 1, 10**9)
-    return warmup
+def checked_warmup(model: Record, warmup: int | None, data: Data | None = None) -> int:
+    """Where all rows are measured, the default leaves at least half of the longest recording to be simulated."""
+    if warmup is not None:
+        check_count("warmup", warmup, 1, 10**9)
+        return warmup
+    rows = model.warmup
+    if data is not None and len(data):
+        firsts, lasts = data.stretches
+        longest = np.argmax(lasts - firsts)
+        if np.isfinite(data.measured[lasts[longest]]).any():
+            rows = min(rows, int(lasts[longest] - firsts[longest] + 1) // 2)
+    return max(rows, model.equations.history_rows)
 
 
 def on_model_clock(model: Record, log: Log) -> Log:
     if not model.equations.continuous:
-        return log.on_even_clock(model.dt if log.dt is not None else None)
+        even = log.on_even_clock(model.dt if log.dt is not None else None)
+        return _with_mean_inputs(log, even) if log.dt and even.dt and even.dt > _LONGER_STEP * log.dt else even
     if log.dt is None and model.dt is None:
         raise SymplantError("a continuous model needs the time between rows; give the log a dt or a time column")
     if log.dt is None:
         log = log.with_values()
         log.dt = model.dt
     return log
+
+
+def _with_mean_inputs(log: Log, even: Log) -> Log:
+    """A step that spans several rows of the log gets the mean of each input over those, unless that is an angle."""
+    assert even.times is not None and even.dt is not None and log.dt is not None
+    times, inputs = np.arange(len(log)) * log.dt if log.times is None else log.times, even.inputs.copy()
+    for rows, ticks in zip(log.segments(), even.segments(), strict=True):
+        clock, edges = times[rows], np.minimum(np.append(even.times[ticks], np.inf), times[rows][-1])
+        lasting = np.flatnonzero(np.diff(edges) > 0)
+        for name, column in zip(log.roles.inputs, inputs[ticks].T, strict=True):
+            if name not in log.periods and not np.isnan(values := log[name][rows]).any():
+                areas = np.interp(edges, clock, np.append(0.0, np.cumsum(values[:-1] * np.diff(clock))))
+                column[lasting] = np.diff(areas)[lasting] / np.diff(edges)[lasting]
+    return even.with_values(inputs=inputs)
 
 
 def predictor_of(model: Record) -> Predictor:

@@ -9,12 +9,11 @@ from numpy.typing import ArrayLike
 
 from symplant.base.arrays import Floats
 from symplant.base.errors import SymplantError
-from symplant.expr import Expr, number, variable
+from symplant.expr import number, variable
 from symplant.expr.program import Program
 from symplant.model.record import Record
-from symplant.statespace.kernels import run_once
+from symplant.statespace.motion import stepper_of
 from symplant.statespace.rest import hidden_at_rest
-from symplant.statespace.system import System
 
 MAX_EXTENDED = 2_000
 
@@ -31,7 +30,7 @@ def step_seconds(model: Record) -> float:
     """1 for a discrete model that has no clock."""
     if model.equations.continuous and model.dt is None:
         raise SymplantError("a step needs the time between samples; give this continuous model a dt, or take its rate")
-    return (model.dt or 1.0) * model.equations.stride
+    return model.dt or 1.0
 
 
 def means_rate(model: Record, rate: bool | None) -> bool:
@@ -41,38 +40,28 @@ def means_rate(model: Record, rate: bool | None) -> bool:
     return model.is_declared_continuous and model.equations.continuous if rate is None else bool(rate)
 
 
-def right_sides(system: System, seconds: float | None) -> list[Expr]:
-    """The extended state after a step of that length under held inputs; or, without one, its derivative."""
-    if seconds is None:
-        return system.rates() + [number(0)] * (len(system.extended_state) - len(system.signals))
-    held = {variable(name, 1): variable(name) for name in system.inputs}
-    return list(Expr("", tuple(system.next_extended(seconds))).substitute(held if system.has_feedthrough else {}).args)
-
-
 @dataclass(frozen=True)
 class Stepping:
     model: Record
 
     def step(self, state: ArrayLike, inputs: ArrayLike) -> Floats:
-        program, state, inputs = self._step, np.asarray(state, np.float64), np.asarray(inputs, np.float64)
-        size = len(program.outputs)
-        if state.shape == (size,) and inputs.shape == (program.inputs - size,):
-            registers = self._registers.copy()
-            registers[:size], registers[size : program.inputs] = state, inputs
-            run_once(program.nodes, program.inputs, registers)
-            return registers[program.outputs]
+        state, inputs = np.asarray(state, np.float64), np.asarray(inputs, np.float64)
+        size = len(self.model.equations.extended_state)
+        if state.shape == (size,) and inputs.shape == (len(self.model.inputs),):
+            return self._stepped(np.concatenate([state, inputs])[None])[0]
         if size > len(self.model.states) and state.shape[-1:] != (size,):
             names = ", ".join(map(str, self.model.equations.extended_state))
             raise SymplantError(
                 "this model is not of order 1 in its measured states, so step takes all of its extended state: "
                 f"{names}; use simulate or estimator, or fit with order=1"
             )
-        return program(self.points(state, inputs)).T.reshape(state.shape)
+        return self._stepped(self.points(state, inputs).T).reshape(state.shape)
 
     def jacobians(self, state: ArrayLike, inputs: ArrayLike, rate: bool | None) -> tuple[Floats, Floats]:
         state, size = np.asarray(state, np.float64), len(self.model.equations.extended_state)
         points = self.points(state, np.asarray(inputs, np.float64))
-        slopes = np.moveaxis(self._program(rate).jacobian(points), -1, 0)
+        is_rate = means_rate(self.model, rate)
+        slopes = np.moveaxis(self._rate.jacobian(points), -1, 0) if is_rate else self._step_jacobians(points.T)
         slopes = slopes[0] if state.ndim <= 1 and points.shape[1] == 1 else slopes
         return slopes[..., :size], slopes[..., size:]
 
@@ -81,7 +70,8 @@ class Stepping:
         if point.shape[1] != 1:
             raise SymplantError("linearize takes one state; jacobians takes many")
         size = len(self.model.equations.extended_state)
-        return Linearisation(*self.jacobians(point[:size, 0], point[size:, 0], rate), self._program(rate)(point)[:, 0])
+        value = self._rate(point)[:, 0] if means_rate(self.model, rate) else self._stepped(point.T.copy())[0]
+        return Linearisation(*self.jacobians(point[:size, 0], point[size:, 0], rate), value)
 
     def points(self, state: Floats, inputs: Floats) -> Floats:
         """(extended state and inputs, rows). Beside measured states alone, the machine is at rest.
@@ -102,30 +92,33 @@ class Stepping:
         if is_whole or len(extended) == len(model.states):
             return known.T
         system, usual = model.equations, model.filter_noise.usual
-        hidden = np.array([hidden_at_rest(system, row, usual) for row in known] if system.hidden else known[:, :0])
+        hidden = hidden_at_rest(system, usual, states, known[:, len(model.states) :])
         names = system.states + system.inputs + system.hidden
         return np.hstack([known, hidden]).T[
             [*(names.index(leaf.name) for leaf in extended), *map(names.index, model.inputs)]
         ]
 
-    def _program(self, rate: bool | None) -> Program:
-        return self._rate if means_rate(self.model, rate) else self._step
+    def _stepped(self, rows: Floats) -> Floats:
+        """The rows may be overwritten."""
+        return stepper_of(self.model.numeric).step(self._with_next_inputs(rows), step_seconds(self.model))
 
-    @cached_property
-    def _step(self) -> Program:
-        return self._compiled(step_seconds(self.model))
+    def _step_jacobians(self, rows: Floats) -> Floats:
+        slopes = stepper_of(self.model.numeric).jacobians(self._with_next_inputs(rows), step_seconds(self.model))
+        width = rows.shape[1]
+        slopes[..., 2 * width - slopes.shape[2] : width] += slopes[..., width:]
+        return slopes[..., :width]
+
+    def _with_next_inputs(self, rows: Floats) -> Floats:
+        """They are the present ones, which are held."""
+        if self.model.equations.has_feedthrough:
+            return np.ascontiguousarray(np.hstack([rows, rows[:, -len(self.model.inputs) :]]))
+        return np.ascontiguousarray(rows)
 
     @cached_property
     def _rate(self) -> Program:
-        return self._compiled(None)
-
-    @cached_property
-    def _registers(self) -> Floats:
-        return self._step.nodes["value"].copy()
-
-    def _compiled(self, seconds: float | None) -> Program:
         system = self.model.numeric
-        return Program.compile(right_sides(system, seconds), [*system.extended_state, *map(variable, system.inputs)])
+        rates = system.rates() + [number(0)] * (len(system.extended_state) - len(system.signals))
+        return Program.compile(rates, [*system.extended_state, *map(variable, system.inputs)])
 
 
 def _rows(role: str, names: tuple[str, ...], array: Floats) -> Floats:

@@ -16,21 +16,24 @@ from symplant.expr import to_text
 from symplant.identification.result import Alternative
 from symplant.logs import Roles
 from symplant.model.errors import Evaluation
+from symplant.model.migration import upgraded
 from symplant.model.record import Record
 from symplant.model.uncertainty import Uncertainty
 from symplant.priors.checking import HELD, PROVED, VIOLATED, PriorStatus
 from symplant.priors.sources import is_path
+from symplant.realtime.methods import METHODS
 from symplant.statespace.numbers import numbers_of
 from symplant.statespace.reading import Written, parameters_of
+from symplant.statespace.schemes import MAX_HALVINGS, MAX_SUBSTEPS, Scheme
 from symplant.statespace.system import Parameter, System
 
 FORMAT = "symplant model"
-VERSION = 2
-MAX_STRIDE = 100_000
+VERSION = 3
+SCHEME = {"method": set(METHODS), "substeps": range(1, MAX_SUBSTEPS + 1), "halvings": range(MAX_HALVINGS + 1)}
 
 _SECONDS = Between(1e-100, 1e100)
 _ERROR = Nullable(Between(0, math.inf))  # null is infinity
-_VARIANCE = Between(0, 1e300)
+_VARIANCE, _VALUE = Between(0, 1e300), Between(-1e100, 1e100)
 _PRIOR = {
     "statement": str,
     "outcome": {PROVED, HELD, VIOLATED},
@@ -49,7 +52,7 @@ _MODEL = {
     "digits": range(1, 18),
     "priors": [_PRIOR],
     "notes": [str],
-    "ranges": {str: [Between(-1e100, 1e100)] * 2},
+    "ranges": {str: [_VALUE] * 2},
     "horizon": COUNT[1:],
     "estimate": Nullable(dict),
     "front": [dict],
@@ -94,7 +97,7 @@ def model_to_document(model: Record) -> Document:
 def fields_from_document(document: Document) -> dict[str, Any]:
     """Those of a `Record`."""
     check_version(document, VERSION)
-    document = _upgraded(document) if document["version"] == 1 else document
+    document = upgraded(document)
     roles = Roles.from_dict(stored(document, {"roles": dict})["roles"])
     entries = stored(document, _MODEL)
     if any(is_path(prior["statement"]) for prior in entries["priors"]):
@@ -102,7 +105,7 @@ def fields_from_document(document: Document) -> dict[str, Any]:
     constants = {
         name: {**entries["bounds"].get(name, {}), "value": value} for name, value in entries["constants"].items()
     }
-    reader = _PartReader(roles, parameters_of(constants))
+    reader = _PartReader(roles, parameters_of(constants), entries["dt"])
     own = reader.alternative(document, "", is_rival=False)
     return {
         "roles": roles,
@@ -121,48 +124,28 @@ def fields_from_document(document: Document) -> dict[str, Any]:
     }
 
 
-def _upgraded(document: Document) -> Document:
-    """Version 1 knew no hidden states, outputs, noise or standard errors, and `fit` never chose a continuous model."""
-
-    def part(entries: Any, **more: Any) -> Any:
-        added: Document = {"hidden": [], "outputs": {}, "noise": None, "warmup": 1, "places": {}, "precision": None}
-        return entries | added | more if isinstance(entries, dict) else entries
-
-    def each(entries: Any, **more: Any) -> Any:
-        return [part(entry, **more) for entry in entries] if isinstance(entries, list) else entries
-
-    changed = {"front": each(document.get("front"), kind=""), "priors": each(document.get("priors"), is_steady=False)}
-    changed["baseline"] = part(document.get("baseline"))
-    if isinstance(band := document.get("uncertainty"), dict):
-        changed["uncertainty"] = band | {"members": each(band.get("members"))}
-    present = {key: value for key, value in changed.items() if key in document}
-    return dict(part(document, bounds={}, digits=4, declared_continuous="rate" in document, **present))
-
-
 class _PartReader:
     """Reads the parts of a file whose form depends on the model's signals."""
 
-    def __init__(self, roles: Roles, parameters: tuple[Parameter, ...]):
-        self.roles, self.parameters = roles, parameters
+    def __init__(self, roles: Roles, parameters: tuple[Parameter, ...], dt: float | None):
+        self.roles, self.parameters, self.dt = roles, parameters, dt
         self._errors = dict.fromkeys(roles.states, _ERROR)
 
     def equations(self, part: Document, where: str) -> System:
         if ("next" in part) == ("rate" in part):
             raise SymplantError("it is damaged: equations stand under either 'next' or 'rate'")
         roles, form = self.roles, "rate" if "rate" in part else "next"
-        shape = {form: {str: str}, "outputs": {str: str}, "hidden": [str], "stride": range(1, MAX_STRIDE + 1)}
-        motion, outputs, hidden, stride, longest_step = stored(
-            part, {**shape, "longest_step": Nullable(_SECONDS)}, where
-        ).values()
-        if motion.keys() & outputs.keys():
+        shape = {form: {str: str}, "outputs": {str: str}, "parts": {str: str}, "hidden": [str], "starts": {str: _VALUE}}
+        motion, outputs, parts, hidden, starts, scheme = stored(part, {**shape, "scheme": SCHEME}, where).values()
+        if len(motion | outputs | parts) < len(motion) + len(outputs) + len(parts):
             raise SymplantError("it is damaged: a signal has more than one equation")
-        written = Written(motion, outputs, continuous=form == "rate")
-        system = written.system(*written.states(roles.states, hidden), roles.inputs, self.parameters)
-        return replace(system, stride=stride, longest_step=longest_step).with_quaternion(roles.quaternion)
+        written = Written(motion, parts | outputs, starts=starts, continuous=form == "rate")
+        system = written.system(*written.states(roles.states, hidden), roles.inputs, self.parameters, self.dt)
+        return replace(system, scheme=Scheme(**scheme)).with_quaternion(roles.quaternion)
 
     def alternative(self, part: Document, where: str, is_rival: bool = True) -> Alternative:
         """Only the model's own equations keep the names of their constants."""
-        system = self.equations(part, where).numeric if is_rival else self.equations(part, where)
+        system = self.equations(part, where).literal if is_rival else self.equations(part, where)
         noise, warmup, places, precision = stored(part, _FITTED, where).values()
         numbers = [place for own in places.values() for place in own]
         is_placed = all(places.values()) and len(set(numbers)) == len(numbers) and not system.parameters
@@ -194,7 +177,7 @@ class _PartReader:
                 "it is damaged: the uncertainty needs rising horizons, each with a width for each state"
             )
         rivals = [
-            self.equations(member, f"uncertainty.members[{place}]").numeric for place, member in enumerate(members)
+            self.equations(member, f"uncertainty.members[{place}]").literal for place, member in enumerate(members)
         ]
         if any((rival.signals, rival.outputs) != (own.signals, own.outputs) for rival in rivals):
             raise SymplantError("it is damaged: the members of the uncertainty have other states than the model")
@@ -224,7 +207,7 @@ def _noise(part: Document, system: System) -> Noise:
         "process": dict.fromkeys(system.dynamic, _VARIANCE),
         "sensor": dict.fromkeys(system.states, _VARIANCE),
         "start": dict.fromkeys(system.dynamic, _VARIANCE),
-        "usual": dict.fromkeys(system.signals + system.inputs, Between(-1e100, 1e100)),
+        "usual": dict.fromkeys(system.signals + system.inputs, _VALUE),
     }
     return Noise(**stored(part, shape, "noise"))
 
@@ -256,12 +239,14 @@ def _bounds(parameter: Parameter) -> Document:
 
 
 def _equations(system: System) -> Document:
+    texts = {name: to_text(side) for name, side in system.definitions.items()}
     return {
-        "rate" if system.continuous else "next": {name: to_text(system[name]) for name in system.dynamic},
-        "outputs": {name: to_text(system[name]) for name in system.outputs},
+        "rate" if system.continuous else "next": {name: texts.pop(name) for name in system.dynamic},
+        "outputs": {name: texts.pop(name) for name in system.outputs},
+        "parts": texts,
         "hidden": list(system.hidden),
-        "stride": system.stride,
-        "longest_step": system.longest_step,
+        "starts": dict(system.starts),
+        "scheme": system.scheme._asdict(),
     }
 
 

@@ -7,7 +7,7 @@ from dataclasses import replace
 from symplant.expr import Expr, call, derivative, number, total, variable
 from symplant.priors.subjects import Subject, output_of
 from symplant.statespace.rest import rest_map
-from symplant.statespace.system import STEP, System
+from symplant.statespace.system import System
 
 Usual = Mapping[str, float]  # a typical value of each signal
 # Beside a subject's level, this share counts as movement. With the tolerance of a check it comes to the rounding of
@@ -57,14 +57,14 @@ def _state_changes(subject: Subject, system: System, dt: float | None) -> dict[s
     written = [] if system.continuous else [name for name in system.dynamic if name not in system.quaternion]
     if set(subject.states) <= set(written):
         return {state: system.change(state) for state in subject.states}
-    later = _next_signals(replace(system, parameters=()), dt or 1.0)
+    later = _next_signals(replace(system.sampled, parameters=()), dt or 1.0)
     return {state: later[system.signals.index(state)] - variable(state) for state in subject.states}
 
 
 @functools.lru_cache(maxsize=16)
 def _next_signals(system: System, dt: float) -> tuple[Expr, ...]:
     """Writing out a step of many substeps is slow, and every subject and every estimate of the equations needs it."""
-    return Expr("", tuple(system.next_signals(system.substeps(dt)))).substitute({STEP: number(dt)}).args
+    return tuple(system.next_extended(dt))
 
 
 def _rate(state: str, system: System) -> Expr:

@@ -7,9 +7,7 @@ import numpy as np
 
 from symplant.base.arrays import Bools, Floats, Ints
 from symplant.estimation.data import Data
-from symplant.estimation.filtering import Filter, Visits
-from symplant.estimation.observer import filtered
-from symplant.expr import variable
+from symplant.estimation.playback import Playback, Track
 from symplant.logs import Log
 from symplant.model import simulation
 from symplant.model.errors import Evaluation
@@ -53,8 +51,7 @@ class Findings:
     @cached_property
     def elapsed(self) -> Floats:
         """Seconds, or rows if there is no clock, with the recordings laid end to end."""
-        steps = self.data.values[:, -1]
-        return np.cumsum(steps) - steps
+        return self.data.times
 
     @cached_property
     def free_run(self) -> Floats:
@@ -73,8 +70,8 @@ class Findings:
     def hidden(self) -> Floats:
         """The hidden states, as the filter estimates them from the rows up to each one."""
         model = self.model
-        estimates = filtered(model.equations, model.filter_noise, self.data) if model.hidden else {}
-        table = np.reshape([estimates[variable(name)] for name in model.hidden], (-1, len(self.data))).T
+        places = [model.equations.dynamic.index(name) for name in model.hidden]
+        table = self._track.states[:, places] if places else np.empty((len(self.data), 0))
         return np.where(np.abs(table) < 1e100, table, np.nan)
 
     @cached_property
@@ -127,26 +124,21 @@ class Findings:
     @property
     def has_innovations(self) -> bool:
         """Whether the residuals are those of the model's Kalman filter, which are white if the model is right."""
-        return self.model.noise is not None and self.model.equations.stride == 1
+        return self.model.noise is not None
 
     @cached_property
     def residuals(self) -> tuple[Ints, Floats]:
         """Rows, and measured minus predicted there. A model that knows no noise predicts from the last measurement."""
-        equations = self.model.equations
         if self.has_innovations:
-            return self._innovations()
-        anchors, lengths = self.data.tile(self.warmup, equations.stride)
-        anchors = anchors[lengths == equations.stride]
-        cells = len(anchors) * (equations.order + equations.stride) * self.data.values.shape[1]
+            rows = np.flatnonzero(np.arange(len(self.data)) - self.data.row_extents[0] >= self.warmup)
+            return rows, self._track.innovations[rows]
+        anchors = self.data.tile(self.warmup, 1)[0]
+        cells = len(anchors) * self.model.order * self.data.values.shape[1]
         anchors = anchors[np.arange(len(anchors)) // _BLOCK % (1 + cells // _MAX_RESIDUAL_CELLS) == 0]
-        prediction = simulation.predictor_of(self.model).predict(
-            self.data,
-            *self.trial.usable(anchors, np.full(len(anchors), equations.stride)),
-            None if self.model.hidden else self.warmup,
-        )
-        whole = prediction.ahead == equations.stride
-        rows = prediction.rows[whole]
-        return rows, -residuals(self.data, rows, prediction.states[whole])
+        windows = self.trial.usable(anchors, np.ones(len(anchors), np.int64))
+        predictor = simulation.predictor_of(self.model)
+        prediction = predictor.predict(self.data, *windows, self.trial.warmup_of(predictor, "one_step"))
+        return prediction.rows, -residuals(self.data, prediction.rows, prediction.states)
 
     def autocorrelation(self, state: int) -> Floats:
         """Of the residuals, from 1 to `LAGS` readings apart within a stretch."""
@@ -176,14 +168,9 @@ class Findings:
                 return False
         return True
 
-    def _innovations(self) -> tuple[Ints, Floats]:
-        system, rows = self.model.numeric, np.arange(len(self.data))
-        cells = len(rows) * system.substeps(self.data.dt) * (len(system.dynamic) * system.history_rows + 2) ** 2
-        rows = rows[rows // max(_BLOCK, 4 * system.order) % (1 + cells // _MAX_RESIDUAL_CELLS) == 0]
-        source = Filter(system, Visits.one_step(data := self.data.take(rows)))
-        source.run(np.zeros(0), self.model.filter_noise)
-        is_settled = np.arange(len(rows)) - data.row_extents[0] >= self.warmup
-        return rows[is_settled], source.errors[is_settled]
+    @cached_property
+    def _track(self) -> Track:
+        return Playback(self.model.equations, self.model.filter_noise, self.data).track()
 
     def _table(self, prediction: Prediction) -> Floats:
         table = np.full_like(self.data.measured, np.nan)

@@ -75,7 +75,7 @@ class Verdict:
     def command(self) -> str | None:
         """Its inputs keep to their ranges in the log."""
         model = self.model
-        if not model.inputs or not model.ranges or model.equations.stride > 1:
+        if not model.inputs or not model.ranges:
             return None
         inputs = ",".join("{}={:.4g}:{:.4g}".format(name, *model.ranges[name]) for name in model.inputs)
         return command_line(["symplant", "excite", "model.json", f"--inputs={inputs}", "-o", "next.csv"])

@@ -29,9 +29,10 @@ def accelerations(mass: Matrix, forces: Sequence[Expr]) -> list[Expr]:
 
 def mechanisms(system: System) -> Iterator[Mechanism]:
     """The pairs of equations that `accelerations` has written, whatever their numbers are now."""
-    quotients = [name for name in system.dynamic if system.continuous and system[name].op == "div"]
+    sides = system.definitions
+    quotients = [name for name in system.dynamic if system.continuous and sides[name].op == "div"]
     for first, second in combinations(quotients, 2):
-        (above, below), (other, same) = system[first].args, system[second].args
+        (above, below), (other, same) = sides[first].args, sides[second].args
         rows = [_products(own) for own in (above, other)]
         if below == same and len(rows[0]) == 2 and rows[0].keys() == rows[1].keys():
             (d, b), (a, c) = (row.values() for row in rows)

@@ -48,7 +48,9 @@ def parametrised(system: System, places: Places) -> System:
 def written_in(system: System) -> tuple[System, dict[str, list[int]]]:
     """The inverse of `parametrised`, with `a + -2*b` written as `a - 2*b`."""
     tagged = {variable(own.name): Expr("constant", value=own.value + 0.0, name=own.name) for own in system.parameters}
-    signed = system.with_sides(side.substitute(tagged).fold(_with_plain_sign) for side in system.right_sides)
+    signed = system.with_definitions(
+        side.substitute(tagged).fold(_with_plain_sign) for side in system.definitions.values()
+    )
     places, counter = {parameter.name: list[int]() for parameter in system.parameters}, count()
 
     def untagged(leaf: Expr) -> Expr:
@@ -69,7 +71,7 @@ def tunable_places(system: System) -> dict[str, list[int]]:
         for side, arg in enumerate(node.args):
             visit(arg, not ((node.op == "pow" and side == 1) or (node.op == "mul" and not side and arg == number(-1))))
 
-    for side in system.right_sides:
+    for side in system.definitions.values():
         visit(side, True)
     return places
 
@@ -91,7 +93,7 @@ class _Label(NamedTuple):
 
 def _labels(system: System) -> Iterator[_Label]:
     """One for each number. A term's weight is left out of its text, and an inner number is written as c."""
-    for name, side in zip(system.signals, system.right_sides, strict=True):
+    for name, side in system.definitions.items():
         free, limits = without_limits(side)
         for sign, part in [*_summands(free), *((1, limit) for _, limit in limits)]:
             own = [leaf for leaf in _leaves(part) if leaf.is_constant]
@@ -125,7 +127,7 @@ def _rewritten(system: System, replaced: Callable[[Expr], Expr]) -> System:
     def visit(node: Expr) -> Expr:
         return Expr(node.op, tuple(map(visit, node.args))) if node.args else replaced(node)
 
-    return system.with_sides(map(visit, system.right_sides))
+    return system.with_definitions(map(visit, system.definitions.values()))
 
 
 def _with_plain_sign(node: Expr, args: list[Expr]) -> Expr:

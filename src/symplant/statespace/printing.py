@@ -3,8 +3,9 @@
 from collections import Counter
 from collections.abc import Iterator
 from itertools import count
+from typing import NamedTuple
 
-from symplant.expr import Expr, number, quoted, simplify, to_text, total, variable
+from symplant.expr import Expr, call, latex, number, quoted, simplify, to_text, total, variable
 from symplant.expr.tree import split_weight
 from symplant.statespace.mechanics import mechanisms
 from symplant.statespace.system import System
@@ -13,27 +14,46 @@ HIDDEN_MARK = "(hidden)"
 _SHORTEST_PART = 7  # nodes; a shorter one is as easy to read as its name
 
 
-def lines(system: System, digits: int | None = 4) -> list[str]:
-    """The equations of motion, those of the outputs, and the parts that several of them share."""
+class Equations(NamedTuple):
+    sides: dict[str, tuple[Expr, Expr]]  # left and right, by the name that they define
+    indexed: tuple[str, ...]  # the names that show `[k]`
+
+
+def equations(system: System) -> Equations:
+    """Those of motion, those of the outputs, the user's parts, and the other parts that several of them share."""
     has_shifts = any(leaf.shift for leaf in system.variables())
     indexed = system.signals + system.inputs if has_shifts and not system.continuous else ()
-    motion = "rate({})" if system.continuous else "{}[k+1]" if indexed else "next({})"
-    names = system.dynamic + system.outputs
-    lefts = {
-        name: (motion if name in system.dynamic else "{}[k]" if indexed else "{}").format(quoted(name))
-        for name in names
-    }
-    rights = {name: system[name] for name in names}
+    names = dict.fromkeys((*system.dynamic, *system.outputs, *system.definitions))
+    lefts, rights = {name: variable(name) for name in names}, dict(system.definitions)
+    for name in system.dynamic:
+        lefts[name] = variable(name, 1) if indexed else call("rate" if system.continuous else "next", variable(name))
     for speeds, mass, forces in mechanisms(system):
         for name, row, force in zip(speeds, mass, forces, strict=True):
-            left = total(_times(entry, variable(f"rate_{place}_")) for place, entry in enumerate(row))
-            lefts[name], rights[name] = to_text(left, digits), simplify(force)
-            for place, speed in enumerate(speeds):
-                lefts[name] = lefts[name].replace(f"rate_{place}_", f"rate({quoted(speed)})")
+            lefts[name] = total(map(_times, row, (call("rate", variable(speed)) for speed in speeds)))
+            rights[name] = simplify(force)
     for name, part in _shared_parts(system, rights) if not indexed else ():
-        lefts[name], rights[name] = name, part
+        lefts[name], rights[name] = variable(name), part
+    return Equations({name: (left, rights[name]) for name, left in lefts.items()}, indexed)
+
+
+def lines(system: System, digits: int | None = 4) -> list[str]:
+    sides, indexed = equations(system)
     marks = dict.fromkeys(system.hidden, f"   {HIDDEN_MARK}")
-    return [f"{left} = {to_text(rights[name], digits, indexed)}{marks.get(name, '')}" for name, left in lefts.items()]
+    return [
+        f"{to_text(left, digits, indexed)} = {to_text(right, digits, indexed)}{marks.get(name, '')}"
+        for name, (left, right) in sides.items()
+    ]
+
+
+def typeset(system: System, notation: latex.Notation, digits: int) -> list[latex.Line]:
+    """The same equations as mathematics, and then the named constants and the known starts."""
+    sides, indexed = equations(system)
+    values = [(variable(parameter.name), number(parameter.value)) for parameter in system.parameters]
+    typeset = [latex.equation(left, right, notation, digits, indexed) for left, right in (*sides.values(), *values)]
+    for name, value in system.starts:
+        line = latex.equation(variable(name), number(value), notation, digits, ())
+        typeset.append(line._replace(left=line.left + notation.brackets % (notation.digits % 0)))
+    return typeset
 
 
 def _times(entry: Expr, rate: Expr) -> Expr:
@@ -42,7 +62,7 @@ def _times(entry: Expr, rate: Expr) -> Expr:
 
 def _shared_parts(system: System, sides: dict[str, Expr]) -> Iterator[tuple[str, Expr]]:
     """Each long part that stands in several equations, with a new name. That name takes its place in `sides`."""
-    taken = {*system.signals, *system.inputs, *(own.name for own in system.parameters)}
+    taken = {*system.definitions, *system.inputs, *(own.name for own in system.parameters)}
     names = (name for place in count(1) if (name := f"r{place}") not in taken)
     while len(sides) > 1:
         uses = Counter(part for side in sides.values() for part in {_unweighted(node) for node in side.nodes()})
@@ -67,12 +87,10 @@ def _has_number(part: Expr) -> bool:
     return any(node.is_constant and not node.value.is_integer() for node in part.nodes())
 
 
-def text(system: System, digits: int, dt: float | None) -> str:
-    settings = [f"{quoted(own.name)} = {own.value:.{max(digits, 6)}g}" for own in system.parameters]
-    settings += [f"substeps = {system.substeps(dt)}"] if dt and system.substeps(dt) > 1 else []
-    where = "where " + ", ".join(settings) if settings else ""
-    return "\n".join(filter(None, [*lines(system, digits), where, stride_remark(system)]))
-
-
-def stride_remark(system: System) -> str:
-    return f"where one step is {system.stride} rows, and each input is its mean over the step" * (system.stride > 1)
+def text(system: System, digits: int) -> str:
+    values = [(quoted(parameter.name), parameter.value) for parameter in system.parameters]
+    values += [(f"{quoted(name)}(0)", value) for name, value in system.starts]
+    if system.scheme.substeps > 1 and system.continuous:
+        values.append(("substeps", system.scheme.substeps))
+    where = ", ".join(f"{name} = {value:.{max(digits, 6)}g}" for name, value in values)
+    return "\n".join([*lines(system, digits), f"where {where}"] if where else lines(system, digits))

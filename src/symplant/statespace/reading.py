@@ -7,8 +7,10 @@ from itertools import pairwise
 from typing import Any
 
 from symplant.base.errors import SymplantError, about, is_finite_number, shown, suggest
-from symplant.expr import Expr, Parser, derivative, number, parse, simplify, to_text, total, variable
+from symplant.expr import Expr, Parser, call, derivative, number, simplify, to_text, total, variable
+from symplant.expr.tree import DELAY
 from symplant.logs.roles import Names, split_names
+from symplant.statespace.dead_times import with_delayed_inputs
 from symplant.statespace.mechanics import MOST_COUPLED, accelerations
 from symplant.statespace.printing import HIDDEN_MARK
 from symplant.statespace.system import Parameter, System
@@ -51,6 +53,7 @@ class Written:
     values: dict[str, str] = field(default_factory=dict)  # of outputs, and of parts that other equations use
     hidden: list[str] = field(default_factory=list)
     constants: dict[str, dict[str, Any]] = field(default_factory=dict)  # from lines that start with `where`
+    starts: dict[str, float] = field(default_factory=dict)  # and so are these
     continuous: bool = False
 
     @classmethod
@@ -66,7 +69,7 @@ class Written:
         mechanism: list[tuple[dict[str, Expr], Expr, bool]] = []
         for line in lines:
             if line.startswith("where ") and not line.removeprefix("where ").lstrip().startswith("="):
-                written.constants |= _constants(line)
+                written.add_constants(line)
                 continue
             if coupled := _coupled_line(line, _checked(names)):
                 mechanism.append(coupled)
@@ -84,6 +87,33 @@ class Written:
             raise SymplantError("the equations mix next(...) and rate(...); a model is discrete or continuous")
         written.continuous = "rate" in forms
         return written
+
+    def add_constants(self, line: str) -> None:
+        """From `where a = 2, b = 0.5 from 0 to 1, c = 9.81 fixed, p(0) = 1`."""
+        parser = Parser(line)
+
+        def value() -> float:
+            if not (found := parser.expression()).is_constant:
+                parser.fail("expected a number")
+            return found.value
+
+        parser.expect("where")
+        while True:
+            name, is_start = parser.advance(), parser.accept("(")
+            if is_start and not (value() == 0 and parser.accept(")")):
+                parser.fail("the start of a hidden state is written as: where p(0) = 1", name)
+            if name.kind not in ("word", "quoted") or not parser.accept("="):
+                parser.fail("constants are written as: where a = 2, b = 0.5 from 0 to 1, c = 9.81 fixed", name)
+            if is_start:
+                self.starts[name.text] = value()
+            else:
+                table: dict[str, Any] = {"value": value()}
+                table |= {"min": value()} if parser.accept("from") else {}
+                table |= {"max": value()} if parser.accept("to") else {}
+                self.constants[name.text] = table | {"fixed": bool(parser.accept("fixed"))}
+            if not parser.accept(","):
+                parser.finish()
+                return
 
     def add_mechanism(self, equations: Sequence[tuple[dict[str, Expr], Expr, bool]]) -> None:
         """Each has the factor of each rate on its left side, its right side, and whether its own speed is hidden."""
@@ -125,7 +155,12 @@ class Written:
         return measured, unmeasured
 
     def system(
-        self, states: Sequence[str], hidden: Sequence[str], inputs: Sequence[str], parameters: Sequence[Parameter]
+        self,
+        states: Sequence[str],
+        hidden: Sequence[str],
+        inputs: Sequence[str],
+        parameters: Sequence[Parameter],
+        dt: float | None,
     ) -> System:
         constants = [parameter.name for parameter in parameters]
         parts = [name for name in self.values if name not in states]
@@ -136,6 +171,9 @@ class Written:
                 f"{twice!r} is both a constant and a signal" if twice in constants else f"{twice!r} has two roles"
             )
         sides = {name: _parsed(name, text, names) for name, text in (self.motion | self.values).items()}
+        for name in self.starts.keys() - set(hidden):
+            reason = "the log has the start of a measured one" if name in states else suggest(name, hidden)
+            raise SymplantError(f"{name}(0): only a hidden state's start can be stated; {reason}")
         for name in self.values:
             if (leaf := variable(name)) in sides[name].variables():
                 raise SymplantError(f"{name} is defined by itself; {_STARTS}")
@@ -144,25 +182,33 @@ class Written:
                 raise SymplantError(
                     f"with {name} written out, an equation is over the limit of {MAX_EXPANDED_NODES:,} symbols"
                 )
-        right_sides = tuple(sides[name] for name in (*states, *hidden))
-        for name, side in zip((*states, *hidden), right_sides, strict=True):
+        for name, side in sides.items():
             if shifted := [leaf for leaf in side.variables() if leaf.name in parts]:
                 raise SymplantError(f"{shifted[0]}: only states and inputs can be shifted in time")
-            if (saved := to_text(side)) != (self.motion | self.values)[name]:
-                with about(
-                    f"in the equation of {name!r}: as it would be saved"
-                ):  # brackets and spaces may pass a limit
-                    parse(saved)
-        outputs = tuple(name for name in states if name in self.values)
-        return System(
+            with about(f"in the equation of {name!r}"):
+                sides[name] = with_delayed_inputs(side, inputs, constants)
+        lengths = {node.args[1].name for node in Expr("", tuple(sides.values())).nodes() if node.op == DELAY}
+        system = System(
             tuple(states),
             tuple(inputs),
-            right_sides,
+            tuple(sides[name] for name in (*states, *hidden)),
             self.continuous,
+            dt,
             hidden=tuple(hidden),
-            outputs=outputs,
-            parameters=tuple(parameters),
+            outputs=tuple(name for name in states if name in self.values),
+            parameters=tuple(
+                constant._replace(low=max(constant.low, 0.0)) if constant.name in lengths else constant
+                for constant in parameters
+            ),
+            parts=tuple((name, sides[name]) for name in parts),
+            starts=tuple((name, self.starts[name]) for name in hidden if name in self.starts),
         )
+        if system.dead_times and not self.continuous and dt is None:
+            raise SymplantError("a dead time is in seconds, so give this discrete model a dt, or write it as u[k-3]")
+        for name, side in system.definitions.items():
+            if (saved := to_text(side)) != (self.motion | self.values)[name]:
+                _parsed(name, saved, None, ": as it would be saved")  # brackets and spaces may pass a limit
+        return system
 
     def unknown_names(self, known: Iterable[str]) -> list[str]:
         """Those that the equations use and that are not among these."""
@@ -177,9 +223,22 @@ class Written:
         return [word for word in dict.fromkeys(words) if word not in (*names, *sides, "pi")]
 
 
-def _parsed(name: str, text: str, names: list[str]) -> Expr:
-    with about(f"in the equation of {name!r}"):
-        return parse(text, names)
+def _parsed(name: str, text: str, names: list[str] | None, remark: str = "") -> Expr:
+    with about(f"in the equation of {name!r}{remark}"):
+        parser = Parser(text, names, _FORMS)
+        side = parser.expression()
+        parser.finish()
+        return side
+
+
+def _delay(parser: Parser) -> Expr:
+    signal = parser.expression()
+    if not parser.accept(","):
+        parser.fail("a dead time is written as delay(u, seconds)")
+    return call(DELAY, signal, parser.expression())
+
+
+_FORMS = {DELAY: _delay}
 
 
 def _checked(names: list[str]) -> list[str]:
@@ -221,7 +280,7 @@ def _coupled_line(line: str, names: list[str]) -> tuple[dict[str, Expr], Expr, b
         return None
     left = parser.expression()
     parser.expect("=")
-    parser.forms = {}
+    parser.forms = _FORMS
     right = parser.expression()
     parser.finish()
     factors = {name: derivative(left, leaf) for leaf, name in rates.items()}
@@ -245,25 +304,3 @@ def _split_line(line: str, names: list[str]) -> tuple[str, str, str]:
         parser.expect(")")
     parser.expect("=")
     return state.name, form or "next" * state.shift, line[parser.token.position :]
-
-
-def _constants(line: str) -> dict[str, dict[str, Any]]:
-    """From `where a = 2, b = 0.5 from 0 to 1, c = 9.81 fixed`."""
-    parser, constants = Parser(line), {}
-
-    def value() -> float:
-        if not (found := parser.expression()).is_constant:
-            parser.fail("expected a number")
-        return found.value
-
-    parser.expect("where")
-    while True:
-        if (name := parser.advance()).kind not in ("word", "quoted") or not parser.accept("="):
-            parser.fail("constants are written as: where a = 2, b = 0.5 from 0 to 1, c = 9.81 fixed", name)
-        table: dict[str, Any] = {"value": value()}
-        table |= {"min": value()} if parser.accept("from") else {}
-        table |= {"max": value()} if parser.accept("to") else {}
-        constants[name.text] = table | {"fixed": bool(parser.accept("fixed"))}
-        if not parser.accept(","):
-            parser.finish()
-            return constants

@@ -5,11 +5,12 @@ from collections.abc import Mapping
 import numpy as np
 
 from symplant.base.arrays import Floats
-from symplant.expr import Expr, total, variable
+from symplant.expr import total, variable
 from symplant.expr.program import Program, program_of
+from symplant.realtime.functions import Function
+from symplant.realtime.rest import Rest, settle_rows
 from symplant.statespace.system import System, without_limits
 
-_NEWTON_STEPS = 50
 _RANK = 1e-9  # of the strongest: a weaker direction, like that of an integral, has no rest to go to
 
 
@@ -37,40 +38,49 @@ def rest_map(system: System, usual: Mapping[str, float], reads_outputs: bool = T
     return result
 
 
-def hidden_at_rest(system: System, known: Floats, usual: Mapping[str, float]) -> Floats:
-    """For one row of measured states and inputs, by Newton's method."""
-    hidden = np.array([usual[name] for name in system.hidden])
-    program, values = _conditions(system), np.array(system.values)
-    for _ in range(_NEWTON_STEPS * bool(system.hidden)):
-        misses, slopes = _linearised(system, hidden, known)
-        step = _newton_step(slopes[:, : len(hidden)], misses[:, None])[:, 0]
-        while (is_moving := np.any(np.abs(step) > 1e-12 * np.abs(hidden))) and not np.all(
-            np.isfinite(program(np.concatenate([hidden + step, known, values])[:, None]))
-        ):
-            step /= 2
-        if not is_moving:
-            break
-        hidden = hidden + step
+def start_map(system: System, usual: Mapping[str, float]) -> Floats:
+    """The matrix from 1, the readings and the inputs to the state vector at the start of a recording."""
+    known, stated = system.states + system.inputs, dict(system.starts)
+    starts, resting = np.zeros((len(system.state_vector), 1 + len(known))), rest_map(system, usual, reads_outputs=False)
+    for row, leaf in zip(starts, system.state_vector, strict=True):
+        if leaf.name in stated:
+            row[0] = stated[leaf.name]
+        elif leaf.name in system.hidden:
+            row[:] = resting[system.hidden.index(leaf.name)]
+        else:
+            row[1 + known.index(leaf.name)] = 1.0
+    return starts
+
+
+def hidden_at_rest(system: System, usual: Mapping[str, float], states: Floats, inputs: Floats) -> Floats:
+    """For each row of measured states and inputs."""
+    hidden = np.empty((len(states), len(system.hidden)))
+    if system.hidden:
+        settle_rows(
+            new_rest(system, usual), *(np.array(part, np.float64, order="C") for part in (states, inputs)), hidden
+        )
     return hidden
 
 
-def rest_corrections(system: System, usual: Mapping[str, float]) -> list[Expr]:
-    """The step of each hidden state towards its rest, by Newton's method with the Jacobian at the `usual` values."""
+def new_rest(system: System, usual: Mapping[str, float]) -> Rest:
+    """Each hidden state steps towards its rest by Newton's method, with the Jacobian at the `usual` values."""
     system, known = system.numeric, system.states + system.inputs
-    conditions = _conditions(system).expressions(list(map(variable, system.hidden + known)))
-    _, slopes = _linearised(system, *(np.array([usual[name] for name in names]) for names in (system.hidden, known)))
-    gains = _newton_step(slopes[:, : len(system.hidden)], np.eye(len(conditions))).tolist()
-    return [total(gain * own for gain, own in zip(row, conditions, strict=True) if gain) for row in gains]
+    point, start = list(map(variable, system.hidden + known)), np.array([usual[name] for name in system.hidden], float)
+    conditions = _conditions(system).expressions(point)
+    _, slopes = _linearised(system, start, np.array([usual[name] for name in known]))
+    gains = _newton_step(slopes[:, : len(start)], np.eye(len(conditions))).tolist()
+    steps = [total(gain * miss for gain, miss in zip(row, conditions, strict=True) if gain) for row in gains]
+    return Rest(Function.of(point, steps), start, np.zeros(len(point)), *(np.zeros(len(start)) for _ in range(3)))
 
 
 def _conditions(system: System) -> Program:
     """What is zero at rest: a hidden speed itself, or the change of any other hidden state; then each output's miss."""
+    system = system.steady
     speeds = set(slopes_of(system).values())
     zeros = [variable(name) if name in speeds else system.change(name) for name in system.hidden]
     zeros += [system[name] - variable(name) for name in system.outputs]
-    steady = {leaf: variable(leaf.name) for leaf in system.variables() if leaf.shift}
     names = (*system.hidden, *system.states, *system.inputs, *(own.name for own in system.parameters))
-    return program_of(Expr("", tuple(zeros)).substitute(steady).args, tuple(map(variable, names)))
+    return program_of(tuple(zeros), tuple(map(variable, names)))
 
 
 def _linearised(system: System, hidden: Floats, known: Floats) -> tuple[Floats, Floats]:

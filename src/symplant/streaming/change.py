@@ -43,11 +43,11 @@ class Errors(NamedTuple):
     @classmethod
     def of(cls, model: Model, data: Data, lead: int | None = None) -> "Errors":
         """Hidden states come from the filter, which has seen all rows up to each start."""
-        track, stride, predictor = data.complete, model.equations.stride, Predictor(model.equations, model.noise)
+        track, predictor = data.complete, Predictor(model.equations, model.noise)
         rows = data.rows_with(lead or lead_of(model))
         room, parts = track.extent(rows)[1] - rows, []
         for horizon in _HORIZONS:
-            lengths = np.minimum(room, horizon * stride)
+            lengths = np.minimum(room, horizon)
             ends = predictor.predict(track, rows, lengths, None if model.hidden else 1).states[np.cumsum(lengths) - 1]
             parts.append([residuals(track, rows + lengths, states) for states in (ends, track.measured[rows])])
         missed, motion = (

@@ -35,7 +35,7 @@ def challenge(holder: Model | None, prepared: Prepared, settings: Settings, tall
     unseen = can_spare & ((rows // PIECE + attempt) % _UNSEEN_EVERY == 0)
     seen = replace(prepared, data=data.within(~unseen))
     try:
-        found = fit_prepared(seen, settings, holder.numeric if holder else None, unread)
+        found = fit_prepared(seen, settings, holder.equations.literal if holder else None, unread)
     except OpenRange as error:
         warn(f"waiting for more rows; {error}")
         raise TooFewSamples(str(error)) from None
@@ -74,6 +74,6 @@ def suits(model: Model, settings: Settings) -> bool:
     orders = settings.orders(model.roles)
     is_open = settings.grammar == Settings().grammar and not settings.delays(model.roles)
     is_open &= not (settings.priors or settings.start)
-    is_short = model.order <= min(orders.values(), default=model.order) and not (orders and model.equations.stride > 1)
+    is_short = model.order <= min(orders.values(), default=model.order)
     is_of_form = settings.is_form_open or model.equations.continuous == settings.continuous
     return is_open and is_short and is_of_form and settings.hidden_count in (None, len(model.hidden))

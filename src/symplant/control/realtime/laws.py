@@ -4,9 +4,9 @@ from typing import NamedTuple
 
 from symplant.base.arrays import Floats, Ints
 from symplant.base.compiling import kernel
-from symplant.control.realtime.algebra import Counters, Memory, are_finite, wrapped
-from symplant.control.realtime.functions import Function, evaluate
 from symplant.control.realtime.loop import Loop, apply, deviate
+from symplant.realtime.algebra import Counters, Memory, are_finite, wrapped
+from symplant.realtime.functions import Function, evaluate
 
 # The columns of a PID's gains, all for one step, and of what it remembers.
 PROPORTIONAL, INTEGRAL, DERIVATIVE, SMOOTHING, GOAL_WEIGHT, TRACKING = range(6)

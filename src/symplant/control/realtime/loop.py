@@ -5,9 +5,9 @@ from typing import NamedTuple
 
 from symplant.base.arrays import Floats, Ints
 from symplant.base.compiling import inner, kernel
-from symplant.control.realtime.algebra import Counters, Memory, clip, copy, fill, wrapped
-from symplant.control.realtime.kalman import LOST_STATE, Filter, correct, predict, take_in
 from symplant.control.realtime.target import Target, beyond_limits, find_target
+from symplant.realtime.algebra import Counters, Memory, clip, copy, fill, wrapped
+from symplant.realtime.kalman import LOST_STATE, Filter, correct, predict, take_in
 
 FAILED_SOLVE = 4  # beside what the filter reports
 _NEARLY_OFF = 0.02  # of an input's range
@@ -63,7 +63,7 @@ def sense(loop: Loop, measured: Floats) -> int:
     status = take_in(f, measured, loop.inputs)
     is_start = f.calls[0] == 0
     if not is_start:
-        is_sound = predict(f)
+        is_sound = predict(f, f.seconds, f.calls[0] <= f.blind_steps)
         if not is_sound:
             is_start = True
             status += LOST_STATE

@@ -10,8 +10,6 @@ from typing import NamedTuple
 
 from symplant.base.arrays import Floats
 from symplant.base.compiling import inner, kernel
-from symplant.control.realtime.algebra import Counters, Memory, are_finite, clip, copy, dot, fill, wrapped
-from symplant.control.realtime.functions import Function, evaluate, evaluate_rows
 from symplant.control.realtime.loop import FAILED_SOLVE, Loop, apply, deviate, limited
 from symplant.control.realtime.qp import (
     ROOM,
@@ -25,6 +23,8 @@ from symplant.control.realtime.qp import (
     stop_limit,
 )
 from symplant.control.realtime.value import Terminal, value_cost, value_gradient
+from symplant.realtime.algebra import Counters, Memory, are_finite, clip, copy, dot, fill, wrapped
+from symplant.realtime.functions import Function, evaluate, evaluate_rows
 
 MOST_HALVINGS = 6
 _SETTLED = 1e-3  # of the cost: a further iteration would gain less than this

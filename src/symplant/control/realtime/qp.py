@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from symplant.base.arrays import Floats, Ints
 from symplant.base.compiling import inlined, inner
-from symplant.control.realtime.algebra import (
+from symplant.realtime.algebra import (
     Memory,
     add_scaled,
     add_sparse,

@@ -4,8 +4,8 @@ from typing import NamedTuple
 
 from symplant.base.arrays import Floats, Ints
 from symplant.base.compiling import inner
-from symplant.control.realtime.algebra import Memory, add_scaled, are_finite, clip, eliminate, fill
-from symplant.control.realtime.functions import Function, evaluate
+from symplant.realtime.algebra import Memory, add_scaled, are_finite, clip, eliminate, fill
+from symplant.realtime.functions import Function, evaluate
 
 _MOST_STEPS = 8
 _CLOSE = 1e-3  # of a scale: Newton's method squares what is left after a step this short

@@ -4,8 +4,8 @@ from typing import NamedTuple
 
 from symplant.base.arrays import Floats, Ints
 from symplant.base.compiling import inner
-from symplant.control.realtime.algebra import Counters, Memory, clip, copy, wrapped
-from symplant.control.realtime.functions import Function, evaluate
+from symplant.realtime.algebra import Counters, Memory, clip, copy, wrapped
+from symplant.realtime.functions import Function, evaluate
 
 _LOW, _HIGH, _PERIOD, _OVERSHOOT = range(4)
 

@@ -9,8 +9,8 @@ import numpy as np
 from symplant.base.arrays import Floats
 from symplant.control.axes import Axis
 from symplant.control.formulas import count_parameters, with_finite_numbers
-from symplant.control.fusing import fused_program, weighted_sum
 from symplant.expr import Expr, call, number, total, variable
+from symplant.expr.fusing import fused_program, weighted_sum
 from symplant.expr.operators import CODES
 from symplant.expr.program import Program
 from symplant.search import Budget, Formula, Grammar, Problem, search

@@ -9,11 +9,8 @@ import numpy as np
 from symplant.base.arrays import Floats, Ints
 from symplant.base.errors import SymplantError
 from symplant.control.entries import LARGEST_END
-from symplant.control.estimator import new_filter
 from symplant.control.grid import Grid
 from symplant.control.realtime import laws, mpc, qp
-from symplant.control.realtime.functions import Function, SparseJacobian, jacobian
-from symplant.control.realtime.kalman import Filter
 from symplant.control.realtime.loop import Goals, Loop
 from symplant.control.realtime.target import Target
 from symplant.control.realtime.value import Terminal
@@ -23,11 +20,15 @@ from symplant.control.tracking.problem import base_dynamics, largest_moves
 from symplant.control.tracking.settings import Tuning
 from symplant.control.tracking.task import TrackingTask
 from symplant.control.tracking.tuning import cost_unit, weights_of
-from symplant.estimation.code import compiled
 from symplant.estimation.noise import Noise
+from symplant.estimation.observer import new_filter
 from symplant.expr import Expr, total, variable
+from symplant.expr.calculus import SparseJacobian, jacobian
 from symplant.expr.program import Program
 from symplant.model.model import Model
+from symplant.realtime.functions import Function
+from symplant.realtime.kalman import Filter
+from symplant.statespace.motion import Accuracy
 
 MAX_PLAN = 50_000_000  # numbers that MPC works on
 _START = 0.3  # of its scale: how well a state is known before the first reading
@@ -40,6 +41,7 @@ _MARGIN, _NOISE_MARGIN = (
 )  # within its limits that a state is kept: of their width, and of its estimate's noise
 _HARD, _SOFT = 1e-6, 1e-3  # of a limit's width: about what it gives way by when it doubles the cost
 _NO_REACH = 1e30
+_INTEGRATION, _ATTEMPTS = 1e-4, 24  # the error of one of the estimator's steps, and how many it may try in a sample
 
 
 @dataclass(frozen=True, eq=False)
@@ -54,8 +56,7 @@ class Assembly:
     def dynamics(self) -> Dynamics:
         base = base_dynamics(self.model, self.task)
         system = rounded_friction(base.system, base.seconds, self.tuning.operating_point)
-        system = replace(system, longest_step=base.seconds / self.tuning.substeps if system.continuous else None)
-        return Dynamics(system, base.seconds, tuple(self.tuning.disturbances))
+        return Dynamics(replace(system, scheme=self.tuning.scheme), base.seconds, tuple(self.tuning.disturbances))
 
     @cached_property
     def scales(self) -> Floats:
@@ -107,7 +108,7 @@ class Assembly:
             _whole(dynamics.sources),
             np.array([self.model.periods.get(name, 0.0) * (name in signals) for name in dynamics.unknowns]),
             _whole(list(map(signals.index, dynamics.system.quaternion))),
-            _whole([names.index(leaf.name) for leaf in compiled(dynamics.augmented).state]),
+            _whole([names.index(leaf.name) for leaf in dynamics.augmented.state_vector]),
             low,
             high,
             largest_moves(task, dynamics.seconds),
@@ -139,14 +140,19 @@ class Assembly:
             start[own], process[own], usual[own] = (_START_OF_DISTURBANCE * size) ** 2, variance, 0.0
         noise, wanted = Noise(process, tuning.sensor, start, usual), dynamics.state + dynamics.disturbances
         periods = {name: period for name, period in self.model.periods.items() if name in self.model.states}
-        made = new_filter(dynamics.augmented, noise, dynamics.seconds, periods, wanted)
+        floors = _INTEGRATION * np.sqrt([start[leaf.name] for leaf in dynamics.augmented.state_vector])
+        accuracy = Accuracy(_INTEGRATION, floors, _ATTEMPTS + 2 * len(tuning.scheme.shares))
+        made = new_filter(replace(dynamics.augmented, starts=()), noise, dynamics.seconds, periods, wanted, accuracy)
         sizes = [
             *(self.scales + np.abs(self.operating_point[: len(self.scales)])),
             *(own for own, _ in tuning.disturbances.values()),
         ]
         # The loop was tuned as a linear one, so the filter keeps its gains when the readings are far off.
+        sensors = made.sensors._replace(follows_knocks=False)
         return made._replace(
-            sensors=made.sensors._replace(follows_knocks=False), largest=_PLAUSIBLE * float(max(sizes))
+            sensors=sensors,
+            blind_steps=made.blind_steps * (not dynamics.system.continuous),
+            largest=_PLAUSIBLE * float(max(sizes)),
         )
 
     @cached_property

@@ -7,7 +7,6 @@ from typing import Any
 
 import numpy as np
 
-from symplant.base.arrays import Floats
 from symplant.base.documents import Document
 from symplant.base.errors import SymplantError, warn
 from symplant.control.sampled import Sampled
@@ -30,6 +29,7 @@ from symplant.control.tracking.tuning import (
 )
 from symplant.expr import Expr, call, to_text, total, variable
 from symplant.model.model import Model
+from symplant.statespace.schemes import Scheme
 
 _HORIZONS = (20, 60)  # beyond the dead time; the terminal cost stands for the rest
 _TAIL = 30  # the terminal cost looks so many horizons ahead
@@ -43,7 +43,7 @@ def design_tracker(model: Model, task: TrackingTask, method: str) -> TrackingCon
     if method == "mpc":
         # The step alone is a lower bound, by which much is refused before any work is done.
         system = model.numeric
-        stages = 4 * (1 if model.noise else system.substeps(model.dt or 1.0)) if system.continuous else 1
+        stages = 4 * (1 if model.noise else system.scheme.substeps) if system.continuous else 1
         check_plan(
             task.horizon or _HORIZONS[0], stages * sum(bool(node.args) for node in Expr("", system.right_sides).nodes())
         )
@@ -162,7 +162,7 @@ def _tuning(problem: Problem, noise: FilterNoise, law: Responses) -> tuple[Tunin
         dict(zip(dynamics.system.signals, problem.scales.tolist(), strict=False)),
         problem.point.held,
         dict(zip(dynamics.system.signals, scatter.tolist(), strict=False)),
-        _substeps(problem, point),
+        _scheme(problem, point),
         dict(zip(model.states, (problem.noise**2).tolist(), strict=True)),
         {name: variance * seconds for name, variance in spectrum.process_variances(noise).items()},
         {name: (sizes[name], noise.drift * sizes[name] ** 2 / seconds) for name in dynamics.disturbed},
@@ -171,25 +171,20 @@ def _tuning(problem: Problem, noise: FilterNoise, law: Responses) -> tuple[Tunin
     return tuning, estimator.time_constant
 
 
-def _substeps(problem: Problem, point: dict[str, float]) -> int:
-    """As few as are accurate along simulations near the operating point, for a model that was fitted."""
+def _scheme(problem: Problem, point: dict[str, float]) -> Scheme:
+    """The cheapest that is accurate along simulations near the operating point."""
     dynamics, model = problem.dynamics, problem.model
-    if model.noise is None:
-        return dynamics.system.substeps(dynamics.seconds)
-    sampled = Sampled(replace(model, equations=rounded_friction(dynamics.system, dynamics.seconds, point), places={}))
-    random, size, runs = np.random.default_rng(0), len(sampled.variables), 32
-    ranges = np.array([own.range for own in problem.task.inputs.values()])
-    states, inputs = [np.tile(dynamics.stage_at_rest(problem.point.values)[:size], (runs, 1))], list[Floats]()
-    for _ in range(round(min(max(problem.response_steps, 5), 30))):
-        inputs.append(
-            random.uniform(ranges[:, 0], ranges[:, 1], (runs, len(ranges))) if len(inputs) % 3 == 0 else inputs[-1]
-        )
-        states.append(sampled.step(states[-1], inputs[-1]))
+    if not dynamics.system.continuous:
+        return Scheme()
+    smooth = rounded_friction(dynamics.system, dynamics.seconds, point)
+    sampled = Sampled(replace(model, equations=replace(smooth, scheme=model.equations.scheme), places={}))
+    ranges, size = np.array([limits.range for limits in problem.task.inputs.values()]), len(sampled.variables)
+    steps = round(min(max(problem.response_steps, 5), 30))
+    states, inputs = sampled.random_runs(dynamics.stage_at_rest(problem.point.values), ranges, steps)
     allowed = np.maximum(_INTEGRATION * problem.scales[:size], 1e-3 * np.nanstd(np.diff(states, axis=0), axis=(0, 1)))
     # A hidden state matters only through those that are measured, where its error shows a step later.
     allowed[len(model.states) :] *= 30
-    quicker = sampled.with_fewer_substeps(np.vstack(states[:-1]), np.vstack(inputs), allowed)
-    return quicker.equations.substeps(dynamics.seconds)
+    return sampled.scheme(np.vstack(list(states[:-1])), np.vstack(list(inputs)), allowed)
 
 
 def _run_steps(problem: Problem, slowest: float) -> int:

@@ -49,7 +49,7 @@ class Dynamics:
             sides.append(side)
         sides += [number(0) if system.continuous else leaf for leaf in self.disturbances]
         hidden = (*system.hidden, *(leaf.name for leaf in self.disturbances))
-        return replace(system, right_sides=tuple(sides), hidden=hidden, stride=1)
+        return replace(system, right_sides=tuple(sides), hidden=hidden)
 
     @cached_property
     def inputs(self) -> list[Expr]:

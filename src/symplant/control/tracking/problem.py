@@ -9,7 +9,7 @@ from symplant.base.arrays import Bools, Floats
 from symplant.base.errors import SymplantError, check_count
 from symplant.control.entries import LARGEST_END
 from symplant.control.sampled import Sampled, with_safe_roots
-from symplant.control.tracking.dynamics import Dynamics, rounded_inputs
+from symplant.control.tracking.dynamics import Dynamics, rounded_friction, rounded_inputs
 from symplant.control.tracking.linear import (
     USUAL_STEP,
     Linear,
@@ -21,8 +21,10 @@ from symplant.control.tracking.operating_point import OperatingPoint, operating_
 from symplant.control.tracking.task import StateGoal, TrackingTask
 from symplant.model.model import Model
 from symplant.statespace.rest import slopes_of
+from symplant.statespace.system import System
 
 MAX_STATE = 200
+_SMALL, _FEW_STEPS = 0.01, 6  # of the inputs' ranges and of the states' moves; and how long those are followed
 _TOLERANCE = 0.02  # of how far a state is known to move
 _KINEMATIC = 0.1  # an equation such as `rate(x) = v` is wrong only by the bias of a sensor
 _GLANCE = 50  # steps, after which a response stands for that where nothing else does
@@ -111,11 +113,33 @@ def base_dynamics(model: Model, task: TrackingTask) -> Dynamics:
     return Dynamics(rounded_inputs(sampled.system, task.inputs), sampled.seconds)
 
 
+def _with_scheme_near(model: Model, task: TrackingTask, dynamics: Dynamics, point: OperatingPoint) -> System:
+    """With one that is accurate for the linear loop, whose modes may be far quicker than the sampling."""
+    system = dynamics.system
+    if not system.continuous:
+        return system
+    sampled = Sampled(
+        replace(
+            model,
+            equations=rounded_friction(
+                system, dynamics.seconds, dict(zip(dynamics.unknowns, point.values, strict=True))
+            ),
+            places={},
+        )
+    )
+    steady = point.values[len(system.signals) :, None]
+    ranges = steady + _SMALL * (np.array([limits.range for limits in task.inputs.values()]) - steady)
+    states, inputs = sampled.random_runs(dynamics.stage_at_rest(point.values), ranges, system.order + _FEW_STEPS)
+    moves = np.nanstd(np.diff(states, axis=0), axis=(0, 1))
+    allowed = np.maximum(_SMALL * moves, 1e-9 * np.abs(states[0, 0]) + 1e-100)
+    return replace(system, scheme=sampled.scheme(np.vstack(list(states[:-1])), np.vstack(list(inputs)), allowed))
+
+
 def analysed(model: Model, task: TrackingTask) -> Problem:
     """It refuses a task with a goal that the inputs cannot move."""
     dynamics = base_dynamics(model, task)
     point = operating_point(dynamics, task, model.noise.usual if model.noise else {})
-    dynamics = replace(dynamics, disturbed=dynamics.unknowns)
+    dynamics = replace(dynamics, system=_with_scheme_near(model, task, dynamics, point), disturbed=dynamics.unknowns)
     stage, ranges = dynamics.stage_at_rest(point.values), np.array([own.range for own in task.inputs.values()])
     goals, widths = list(map(dynamics.unknowns.index, task.goals)), np.ptp(ranges, axis=1)
     task = _with_tolerances(model, task, Linear.at(dynamics, stage[None]), widths)

@@ -10,8 +10,9 @@ from numpy.typing import ArrayLike
 
 from symplant.base.arrays import Floats
 from symplant.base.errors import SymplantError, shown, suggest, warn
-from symplant.control.realtime import kalman, laws, loop, mpc
+from symplant.control.realtime import laws, loop, mpc
 from symplant.control.tracking.assembly import Assembly
+from symplant.realtime import kalman
 
 
 class Status(enum.IntFlag):

@@ -11,6 +11,7 @@ from symplant.control.policy import Policy
 from symplant.control.tracking.frequency import Margins
 from symplant.control.tracking.pid import PidLoop
 from symplant.expr import Expr, to_text
+from symplant.statespace.schemes import Scheme
 
 _NO_MARGIN = 1e30
 
@@ -21,7 +22,7 @@ class Tuning:
     scales: Mapping[str, float]  # of each signal
     held: tuple[str, ...]  # the states that need not rest
     estimate_noise: Mapping[str, float]  # the standard deviation that the sensors give the estimate of each signal
-    substeps: int
+    scheme: Scheme  # of the steps that a plan takes
     sensor: Mapping[str, float]  # the variances that the estimator assumes
     process: Mapping[str, float]  # for each second, or each step of a difference equation
     disturbances: Mapping[str, tuple[float, float]]  # by the signal that each acts on: its size, and that variance
@@ -42,7 +43,6 @@ def tuning_to_document(tuning: Tuning) -> Document:
         "scales",
         "held",
         "estimate_noise",
-        "substeps",
         "sensor",
         "process",
         "disturbances",
@@ -51,6 +51,7 @@ def tuning_to_document(tuning: Tuning) -> Document:
     )
     return {key: getattr(tuning, key) for key in plain} | {
         "margins": {name: [min(value, _NO_MARGIN) for value in own] for name, own in tuning.margins.items()},
+        "scheme": tuning.scheme._asdict(),
         "gain": tuning.gain.tolist(),
         "tail": tuning.tail.tolist(),
         "loops": {name: loop._asdict() for name, loop in tuning.loops.items()},

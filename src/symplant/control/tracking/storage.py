@@ -19,7 +19,8 @@ from symplant.control.tracking.running import new_parts
 from symplant.control.tracking.settings import Tuning
 from symplant.control.tracking.task import TrackingTask, tracking_task
 from symplant.model.model import Model
-from symplant.statespace.system import MAX_SUBSTEPS
+from symplant.model.storage import SCHEME
+from symplant.statespace.schemes import Scheme
 
 _NUMBER, _SIZE, _POSITIVE = Between(-1e100, 1e100), Between(0, 1e100), Between(1e-100, 1e100)
 
@@ -39,6 +40,7 @@ def tracker_from_document(
         stored(list(own[key]), [set(known)], f"the names in tuning.{key}")
     texts, gain, tail = own.pop("formulas"), own.pop("gain"), own.pop("tail")
     own["held"], own["loops"] = tuple(own["held"]), {name: PidLoop(**loop) for name, loop in own["loops"].items()}
+    own["scheme"] = Scheme(**own["scheme"])
     own["margins"] = {name: Margins(*margins) for name, margins in own["margins"].items()}
     assembly = Assembly(model, task, Tuning(**own, value=value))
     names, size, width = [leaf.name for leaf in assembly.deviations], len(assembly.deviations), len(model.inputs)
@@ -60,7 +62,7 @@ def _shape(model: Model, task: TrackingTask) -> Document:
         "scales": dict.fromkeys(system.signals, _POSITIVE),
         "held": [set(system.dynamic)],
         "estimate_noise": dict.fromkeys(system.signals, _SIZE),
-        "substeps": range(1, MAX_SUBSTEPS + 1),
+        "scheme": SCHEME,
         "sensor": dict.fromkeys(system.states, _POSITIVE),
         "process": dict.fromkeys(system.dynamic, _SIZE),
         "disturbances": {str: [_SIZE, _SIZE]},

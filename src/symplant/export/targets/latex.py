@@ -4,11 +4,10 @@ from symplant.base.errors import check_count
 from symplant.export.targets import Request
 from symplant.expr import latex
 from symplant.model.model import Model
-from symplant.statespace.printing import stride_remark
 
 SUFFIX = ".tex"
 
 
 def write_model(model: Model, request: Request) -> str:
     check_count("digits", request.digits, 1, 17)
-    return f"\\[\n{latex.aligned(model.typeset(digits=request.digits), stride_remark(model.equations))}\n\\]\n"
+    return f"\\[\n{latex.aligned(model.typeset(digits=request.digits))}\n\\]\n"

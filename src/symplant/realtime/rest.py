@@ -4,8 +4,8 @@ from typing import NamedTuple
 
 from symplant.base.arrays import Floats
 from symplant.base.compiling import inner, kernel
-from symplant.control.realtime.algebra import Memory, copy, dot
-from symplant.control.realtime.functions import Function, evaluate
+from symplant.realtime.algebra import Memory, copy, dot
+from symplant.realtime.functions import Function, evaluate
 
 _MOST_STEPS = 500
 

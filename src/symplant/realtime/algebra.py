@@ -123,14 +123,19 @@ def multiply_sparse(sources: Ints, targets: Ints, values: Floats, matrix: Floats
 
 
 @inner
-def eliminate(system: Floats) -> None:
-    """Gauss and Jordan's method with partial pivoting. The columns beyond the square become the solutions."""
+def eliminate(system: Floats) -> float:
+    """Gauss and Jordan's method with partial pivoting. The columns beyond the square become the solutions.
+
+    Return the determinant.
+    """
+    determinant = 1.0
     for column in range(len(system)):
         best = column
         for row in range(column + 1, len(system)):
             if abs(system[row, column]) > abs(system[best, column]):
                 best = row
         pivot = system[best, column]
+        determinant *= pivot if best == column else -pivot
         inverse = 1 / pivot if pivot != 0 else 0.0
         for j in range(system.shape[1]):
             value = system[best, j]
@@ -140,3 +145,4 @@ def eliminate(system: Floats) -> None:
             factor = system[row, column]
             if row != column and factor != 0:
                 add_scaled(-factor, system[column], system[row])
+    return determinant

@@ -1,4 +1,4 @@
-"""Shorter programs for the look-ahead, which runs the same few expressions millions of times."""
+"""Shorter programs, for expressions that are run millions of times."""
 
 from collections.abc import Sequence
 

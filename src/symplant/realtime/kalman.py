@@ -1,4 +1,4 @@
-"""The extended Kalman filter of `estimation.kernels`, for one sample at a time and without its tape."""
+"""The extended Kalman filter, one sample at a time. Every estimate that a user or a controller gets comes from it."""
 
 import math
 from typing import NamedTuple
@@ -7,35 +7,21 @@ import numpy as np
 
 from symplant.base.arrays import Floats, Ints
 from symplant.base.compiling import inner
-from symplant.control.realtime.algebra import (
+from symplant.realtime.algebra import (
     Counters,
     Memory,
     add_scaled,
     copy,
     fill,
     multiply,
-    set_identity,
     subtract_outer,
     transpose,
 )
-from symplant.control.realtime.functions import Function, evaluate
-from symplant.estimation.kernels import OUTLIER
+from symplant.realtime.functions import Function, evaluate
+from symplant.realtime.integrator import Motion, move
 
+OUTLIER = 4.0  # standard deviations, beyond which an error counts by its logarithm and not by its square
 MISSING_READING, LOST_STATE = 1, 2  # what a step reports; they add up
-
-
-class Motion(NamedTuple):
-    """One step of a difference equation, or one of the Runge-Kutta steps in a sample."""
-
-    function: Function  # from the filter's point to its next state, and then to the entries of a Jacobian
-    rows: Ints
-    columns: Ints
-    substeps: int
-    span: float  # seconds in one of those, with the Jacobian that of the rates; 0 for a difference equation
-    results: Memory
-    jacobian: Memory
-    transition: Memory
-    scratch: Memory
 
 
 class Sensors(NamedTuple):
@@ -49,12 +35,16 @@ class Sensors(NamedTuple):
     about: Memory  # the state at which they were linearised
     spread: Memory
     was_outlier: Counters
+    innovations: Memory  # each reading less its prediction
+    predicted_variances: Memory  # of those
 
 
 class Filter(NamedTuple):
     motion: Motion
     sensors: Sensors
-    process: Floats  # the variance that each dynamic state gains in a substep
+    seconds: float  # of a sample; 1 for a difference equation
+    process: Floats  # the variance that each dynamic state gains in a second
+    lows: Floats  # the least value of each dynamic state within the domain of the equations
     start: Floats  # that of each entry of the state, before any reading
     rest: Floats  # the state at a start is this matrix times 1, the readings and the inputs
     usual: Floats  # what stands in for a missing reading there
@@ -77,7 +67,7 @@ def observe(f: Filter, measured: Floats, last_inputs: Floats) -> int:
     status = take_in(f, measured, last_inputs)
     is_start = f.calls[0] == 0
     if not is_start:
-        is_sound = predict(f)
+        is_sound = predict(f, f.seconds, f.calls[0] <= f.blind_steps)
         if not is_sound:
             is_start = True
             status += LOST_STATE
@@ -125,56 +115,43 @@ def start_at_rest(f: Filter) -> None:
         for j in range(f.rest.shape[1] - 1 - count):
             total += f.rest[i, 1 + count + j] * f.point[size + j]
         f.point[i] = total
+    _keep_within_domain(f)
 
 
 @inner
-def predict(f: Filter) -> bool:
-    """Move the state and its covariance one sample on. False if they are no longer finite."""
+def predict(f: Filter, seconds: float, is_blind: bool) -> bool:
+    """Move the state and its covariance one sample on. False if they are no longer finite.
+
+    A step is blind if it lacks an input or a past value. The state is then as uncertain as at a start.
+    """
     size, dynamic, motion = len(f.start), len(f.process), f.motion
-    early = 0.5 if motion.span > 0 else 0.0  # the disturbance enters by the trapezoidal rule
-    for _ in range(motion.substeps):
-        evaluate(motion.function, f.point, motion.results)
-        _transition(motion)
-        for i in range(size):
-            f.point[i] = motion.results[i]
-        for i in range(dynamic):
-            f.covariance[i, i] += early * f.process[i]
-        multiply(motion.transition, f.covariance, motion.scratch)
-        transpose(motion.scratch, f.covariance)
-        multiply(motion.transition, f.covariance, motion.scratch)
-        for i in range(size):
-            for j in range(i + 1):
-                # An unstable system would amplify any rounding between the two halves.
-                f.covariance[i, j] = motion.scratch[i, j]
-                f.covariance[j, i] = motion.scratch[i, j]
-        for i in range(dynamic):
-            f.covariance[i, i] += (1 - early) * f.process[i]
-    _normalise(f.quaternion, f.point)
+    early = 0.5 if motion.is_continuous else 0.0  # the disturbance enters by the trapezoidal rule
+    move(motion, f.point, seconds)
+    normalise(f.quaternion, f.point)
+    for i in range(dynamic):
+        f.covariance[i, i] += early * seconds * f.process[i]
+    multiply(motion.transition, f.covariance, motion.scratch)
+    transpose(motion.scratch, f.covariance)
+    multiply(motion.transition, f.covariance, motion.scratch)
+    for i in range(size):
+        for j in range(i + 1):
+            # An unstable system would amplify any rounding between the two halves.
+            f.covariance[i, j] = motion.scratch[i, j]
+            f.covariance[j, i] = motion.scratch[i, j]
     is_sound = True
     for i in range(dynamic):
-        if f.calls[0] <= f.blind_steps:
+        f.covariance[i, i] += (1 - early) * seconds * f.process[i]
+        if is_blind:
             f.covariance[i, i] += f.start[i]
         is_sound = is_sound and abs(f.point[i]) < f.largest and f.covariance[i, i] / f.largest < f.largest
     return is_sound
 
 
 @inner
-def _transition(motion: Motion) -> None:
-    """For rates it is the exponential's series to the fourth order, which is what Runge-Kutta makes of them."""
-    size = len(motion.transition)
-    for entry in range(len(motion.rows)):
-        slope = motion.results[size + entry]
-        if motion.span > 0:
-            motion.jacobian[motion.rows[entry], motion.columns[entry]] = motion.span * slope
-        else:
-            motion.transition[motion.rows[entry], motion.columns[entry]] = slope
-    if motion.span > 0:
-        set_identity(motion.transition)
-        for order in range(4, 0, -1):
-            multiply(motion.jacobian, motion.transition, motion.scratch)
-            set_identity(motion.transition)
-            for i in range(size):
-                add_scaled(1 / order, motion.scratch[i], motion.transition[i])
+def _keep_within_domain(f: Filter) -> None:
+    for i in range(len(f.lows)):
+        if f.point[i] < f.lows[i]:
+            f.point[i] = f.lows[i]
 
 
 @inner
@@ -195,8 +172,9 @@ def correct(f: Filter, is_start: bool) -> None:
                 sensors.was_outlier[signal] = 0
         for signal in range(count):
             _update(f, signal)
+        _keep_within_domain(f)
     copy(f.point, f.prior)
-    _normalise(f.quaternion, f.prior)
+    normalise(f.quaternion, f.prior)
     for signal in range(count):
         f.point[len(f.point) - count + signal] = _expected(sensors, signal, f.prior)
     for i in range(len(f.places)):
@@ -212,6 +190,7 @@ def _update(f: Filter, signal: int) -> None:
     sensors, state, covariance = f.sensors, f.point, f.covariance
     count, spread, noise = len(sensors.variances), sensors.spread, sensors.variances[signal]
     error = f.readings[signal] - _expected(sensors, signal, state)
+    sensors.innovations[signal] = error
     if not abs(error) < f.largest:
         return
     fill(0.0, spread)
@@ -221,6 +200,7 @@ def _update(f: Filter, signal: int) -> None:
     for entry in range(sensors.starts[signal], sensors.starts[signal + 1]):
         predicted += sensors.results[count + entry] * spread[sensors.columns[entry]]
     predicted = max(predicted, 0.0)
+    sensors.predicted_variances[signal] = predicted + noise
     variance = max(predicted + noise, error * error / (OUTLIER * OUTLIER))
     is_outlier, growth, widening = variance > predicted + noise, 1.0, 0.0
     if is_outlier and sensors.was_outlier[signal] > 0 and predicted > 0:
@@ -246,7 +226,7 @@ def _expected(sensors: Sensors, signal: int, state: Floats) -> float:
 
 
 @inner
-def _normalise(quaternion: Ints, state: Floats) -> None:
+def normalise(quaternion: Ints, state: Floats) -> None:
     """Bring a quaternion back to unit length."""
     length = 0.0
     for i in range(len(quaternion)):
