@@ -48,6 +48,18 @@ def specialised(function: Function, *arguments: Any) -> Function:
     return cast(Function, cast(Any, function).compile(tuple(map(numba.typeof, arguments))) if IS_QUICK else function)
 
 
+def specialised_once(function: Function) -> Function:
+    """The same, for a kernel whose arguments always have the types of its first call."""
+    found: list[Any] = []
+
+    def call(*arguments: Any) -> Any:
+        if not found:
+            found.append(specialised(function, *arguments))
+        return found[0](*arguments)
+
+    return cast(Function, call)
+
+
 def _inner(function: Function, **options: object) -> Function:
     chosen = _OPTIONS | options
     return cast(Function, quick_compiling.inner(function, chosen) if IS_QUICK else numba.njit(**chosen)(function))

@@ -121,6 +121,21 @@ def spread(
             pool.shutdown(wait=False, cancel_futures=True)
 
 
+@contextmanager
+def sharing(jobs: int | None) -> Iterator[None]:
+    """Within the block, `spread` shares its items with threads that stand ready. That suits many short calls."""
+    if _worker.pool is not None or worker_count(jobs) == 1:
+        yield
+        return
+    pool: ThreadPoolExecutor = ThreadPoolExecutor(worker_count(jobs) - 1, initializer=lambda: _worker.join(pool))
+    _worker.join(pool)
+    try:
+        yield
+    finally:
+        _worker.pool = None
+        pool.shutdown(wait=False, cancel_futures=True)
+
+
 def alongside(first: Callable[[], Result], second: Callable[[], Other], jobs: int | None) -> tuple[Result, Other]:
     """Make both calls, at the same time if there is a core for each."""
     calls: list[Callable[[], object]] = [first, second]
@@ -137,8 +152,8 @@ def _awaited(future: Future[Result]) -> Result:
 def _shared(pool: ThreadPoolExecutor, function: Callable[[Job], Result], items: Sequence[Job]) -> list[Result]:
     """The caller waits only for items that another thread has begun, so threads never all wait for each other."""
     offers = [pool.submit(function, item) for item in items[1:]]
-    own = {place: function(item) for place, item in enumerate(items) if place == 0 or offers[place - 1].cancel()}
-    return [own[place] if place in own else offers[place - 1].result() for place in range(len(items))]
+    done = {place: function(item) for place, item in enumerate(items) if place == 0 or offers[place - 1].cancel()}
+    return [done[place] if place in done else offers[place - 1].result() for place in range(len(items))]
 
 
 def distribute(

@@ -89,8 +89,11 @@ class System:
     @cached_property
     def dead_times(self) -> dict[Expr, float]:
         """Each call of `delay`, with its seconds."""
-        values = {parameter.name: parameter.value for parameter in self.parameters}
-        return check_delays(self.nodes(DELAY), values, self.dt)
+        return self.dead_times_at(self.values)
+
+    def dead_times_at(self, values: Iterable[float]) -> dict[Expr, float]:
+        names = (parameter.name for parameter in self.parameters)
+        return check_delays(self.nodes(DELAY), dict(zip(names, values, strict=True)), self.dt)
 
     @cached_property
     def sampled(self) -> "System":

@@ -1,0 +1,269 @@
+"""A system's Kalman filter on some data, for any values of its parameters and any noise."""
+
+import math
+from collections.abc import Hashable
+from functools import cached_property
+from itertools import pairwise
+from typing import NamedTuple
+
+import numpy as np
+
+from symplant.base.arrays import Floats, Ints
+from symplant.base.compiling import specialised_once
+from symplant.base.lanes import WIDTH, lane_array, padded_table
+from symplant.base.workers import spread, worker_count
+from symplant.estimation.data import Data
+from symplant.estimation.held_inputs import at_instants, over_rows
+from symplant.estimation.lanes.code import compiled
+from symplant.estimation.lanes.joins import Joins, join_segments
+from symplant.estimation.lanes.kernels import Segments, Series, Tuning, run_segments
+from symplant.estimation.lanes.layout import Recorder, new_memory, segmentation_of
+from symplant.estimation.lanes.products import lines_of
+from symplant.estimation.lanes.stepping import Pace
+from symplant.estimation.lanes.tape import Adjoints, Forcing, Responses, forcing_of, pull_back, respond
+from symplant.expr.tree import DELAY
+from symplant.statespace.system import System
+
+_SPARE_ATTEMPTS = 200  # of a pass, for the few rows at which something quick happens
+_STIFF_ATTEMPTS = 100  # for each row
+_KEPT_INPUTS = 8
+
+_run_segments, _join_segments, _respond, _pull_back = map(
+    specialised_once, (run_segments, join_segments, respond, pull_back)
+)
+
+
+class Guess(NamedTuple):
+    """The estimate before the first readings of each segment. Where a recording begins, that is its start."""
+
+    states: Floats
+    covariances: Floats
+
+
+class Pass(NamedTuple):
+    cost: float  # -2 log likelihood, up to a constant; infinite if the integrator gave up
+    better: Guess  # with the same starts
+    mean_mismatch: float  # how much the errors of the guess's states changed the predictions, in units of the cost
+    spread_mismatch: float  # and about how much those of its covariances changed the gains
+
+
+class Filter:
+    """The members speak of the last pass.
+
+    `scales` are the usual sizes of the entries of the state. A row may take `attempts` explicit steps on average.
+    Beyond that a pass gives up or, if the system `may_be_stiff`, goes over to implicit steps for good.
+    """
+
+    def __init__(
+        self,
+        system: System,
+        data: Data,
+        scales: Floats,
+        attempts: float = 8,
+        may_be_stiff: bool = False,
+        is_cut: bool = False,
+        jobs: int | None = 1,
+    ):
+        self.system, self.data, self.scales, self.segmentation = system, data, scales, segmentation_of(data)
+        self._attempts, self._may_be_stiff, self._is_cut = (
+            attempts,
+            may_be_stiff and system.continuous,
+            is_cut and system.continuous,
+        )
+        self._threads = min(worker_count(jobs), len(self.segmentation.edges) - 1) if jobs != 1 else 1
+        size, count = len(scales), len(self.segmentation.order)
+        ends = (np.empty((count, *shape)) for shape in ((size,), (size, size), (size, size), (size + 1, size), (2,)))
+        self._segments = Segments(self.segmentation.bounds, self.segmentation.order, np.empty(0), np.empty(0), *ends)
+        self._join_room = np.empty(3), np.empty((size, 2 * size + 1)), np.empty((2, size, size))
+        self._series: tuple[Hashable, list[Series]] | None = None
+        self.work = 0  # the steps that were tried in all passes, by all lanes together
+        self._compile(is_stiff=False)
+
+    def _compile(self, is_stiff: bool) -> None:
+        self.is_stiff, self._form = is_stiff, compiled(self.system, is_stiff, self._is_cut)
+        self.code = self._form.code
+        memories = [new_memory(self._form) for _ in range(self._threads)]
+        self._memories = [memory for memory, _ in memories]
+        self._recorder = Recorder(
+            self._form, memories[0][1], len(self.data), len(self.system.parameters) + len(self.scales) + 1
+        )
+        self.tape = self._recorder.tape
+
+    def run(self, values: Floats, variances: Floats, guess: Guess, tolerances: Floats) -> Pass:
+        """`variances` are those of `Noise`, and `tolerances` those of each entry's error in a step of the integrator."""
+        size, dynamic = len(self.scales), len(self.system.dynamic)
+        self.values, self._segments = (
+            values,
+            self._segments._replace(states=guess.states, covariances=guess.covariances),
+        )
+        tuning = Tuning(
+            np.concatenate([variances[:dynamic], np.zeros(size - dynamic)]), variances[dynamic:], self.scales
+        )
+        bundles = self._series_for(values)
+
+        def run_share(thread: int) -> tuple[bool, bool]:
+            memory, first = self._memories[thread], self._form.first_parameter
+            memory.registers[first : first + len(values)] = values[:, None]
+            pace = Pace(tolerances, np.ones(1), np.zeros(1, np.int64), np.zeros(1, np.int64))
+            for bundle in range(thread, len(bundles), self._threads):
+                series = bundles[bundle]
+                attempts = (_STIFF_ATTEMPTS if self.is_stiff else self._attempts) * series.spans.size / WIDTH
+                most = pace.attempts[0] = int(attempts) + _SPARE_ATTEMPTS
+                pace.share[0] = 1.0
+                _run_segments(
+                    self.code,
+                    series,
+                    tuning,
+                    pace,
+                    memory,
+                    self._segments,
+                    WIDTH * bundle,
+                    self._recorder.taped,
+                    self.tape.table,
+                )
+                self.work += most - int(pace.attempts[0])
+                if pace.attempts[0] <= 0:
+                    return True, True
+            return False, bool(pace.failures[0])
+
+        outcomes = [run_share(0)] if self._threads == 1 else spread(run_share, range(self._threads), self._threads)
+        if self._may_be_stiff and not self.is_stiff and any(has_failed for _, has_failed in outcomes):
+            self._compile(is_stiff=True)
+            return self.run(values, variances, guess, tolerances)
+        if any(has_given_up for has_given_up, _ in outcomes):
+            return Pass(math.inf, guess, 0.0, 0.0)
+        joins = Joins(np.empty_like(guess.states), np.empty_like(guess.covariances), *self._join_room)
+        _join_segments(self._segments, self.scales, joins)
+        cost, mean_mismatch, spread_mismatch = joins.totals.tolist()
+        cost += float(self.segmentation.counts @ np.log(tuning.sensor))
+        return Pass(
+            cost if math.isfinite(cost) else math.inf,
+            Guess(joins.states, joins.covariances),
+            mean_mismatch,
+            abs(spread_mismatch),
+        )
+
+    def _series_for(self, values: Floats) -> list[Series]:
+        """For each bundle. It changes only with the dead times, and most systems on the same data share it."""
+        form, segmentation = self._form, self.segmentation
+        lengths = self.system.dead_times_at(values) if self.system.dead_times else {}
+        taps = (
+            tuple((tap.args[0], lengths[tap]) if tap.op == DELAY else tap for tap in part)
+            for part in (form.motion_taps, form.output_taps)
+        )
+        key = (*taps, self._is_cut)
+        if self._series is None or self._series[0] != key:
+            if (inputs := segmentation.inputs.get(key)) is None:
+                system = self.system.with_values(values) if lengths else self.system
+                held = over_rows(system, self.data, form.motion_taps, self._is_cut)
+                present = [lengths[tap] for tap in form.motion_taps if tap.op == DELAY]
+                table = np.concatenate([held.values, held.slopes, np.broadcast_to(present, held.slopes.shape)], axis=2)
+                read = at_instants(system, self.data, form.output_taps)
+                inputs = segmentation.in_lanes(read), segmentation.in_lanes(held.spans), segmentation.in_lanes(table)
+                segmentation.inputs = {**dict(list(segmentation.inputs.items())[1 - _KEPT_INPUTS :]), key: inputs}
+            arrays = (*segmentation.readings, *inputs)
+            self._series = (
+                key,
+                [Series(*(array[first:stop] for array in arrays)) for first, stop in pairwise(segmentation.edges)],
+            )
+        return self._series[1]
+
+    @property
+    def lost_rows(self) -> int:
+        return int(self._segments.costs[:, 1].sum())
+
+    def _part(self, first: int, width: int) -> Floats:
+        return self.tape.table[:-1, first : first + width]
+
+    @property
+    def priors(self) -> Floats:
+        """(rows, n): the state before each row's readings."""
+        return self._part(self.tape.priors, len(self.scales))
+
+    @property
+    def states(self) -> Floats:
+        """(rows, n): and after them."""
+        return self._part(self.tape.states, len(self.scales))
+
+    @property
+    def errors(self) -> Floats:
+        """(rows, readings): each reading less its prediction, and 0 where there is none."""
+        return self._part(self.tape.errors, len(self.system.states))
+
+    @property
+    def weights(self) -> Floats:
+        """One over the standard deviations of those, which an outlier widens; and 0 where there is none."""
+        return self._part(self.tape.weights, len(self.system.states))
+
+    @property
+    def innovations(self) -> Floats:
+        return self.errors * self.weights
+
+    def transitions(self, rows: Ints) -> Floats:
+        """(rows, n, n): the derivative of the next row's state by that of each of these."""
+        lines, places, size = lines_of(self.code.transition), self.code.transition.places, len(self.scales)
+        matrices = np.zeros((len(rows), size, size))
+        matrices[:, lines, places] = self._part(self.tape.transitions, len(lines))[rows]
+        return matrices
+
+    def sensitivities(self) -> tuple[Floats, Floats]:
+        """The derivatives of the predictions (rows, readings, columns) in standard deviations, and of the states at
+        the segments' beginnings. The columns are the parameters, the start of the row's recording, and then a unit
+        step that removes the errors of the guess. For that step the predictions' table has the innovations that are left.
+        """
+        size, count, segments = len(self.scales), len(self.values), self._segments
+        jumps = lane_array(len(segments.order), size, -(-(count + size + 1) // WIDTH))
+        flat = jumps.reshape(len(jumps), size, -1)
+        flat[1:, :, count + size] = np.where(
+            segments.bounds["is_continued"][:-1, None], segments.end_states[:-1] - segments.states[1:], 0.0
+        )
+        flat[self.segmentation.beginnings, :, count : count + size] = np.eye(size)
+        table = self._responses(self._recorder.by_parameters, jumps)
+        table[:, :, count + size] = self.innovations - table[:, :, count + size]
+        return table, flat
+
+    def forcing(self, lines: Ints, columns: Ints, before: Floats | None, after: Floats) -> Forcing:
+        """The forcing in each column of the `padded_table`s acts on one line, in one column. They are in that order."""
+        shape = len(self.scales) + len(self.system.states), int(columns.max(initial=0)) + 1
+        return forcing_of(
+            lines, columns, np.arange(len(lines)), shape, np.empty((0, 0)) if before is None else before, after
+        )
+
+    def responses(self, forcing: Forcing, states: Floats | None = None) -> Floats:
+        """(rows, readings, columns): what these do to the predictions, in standard deviations. The table is padded."""
+        return self._responses(
+            forcing, lane_array(len(self.segmentation.order), len(self.scales), len(forcing.starts)), states
+        )
+
+    def _responses(self, forcing: Forcing, jumps: Floats, states: Floats | None = None) -> Floats:
+        size, groups = jumps.shape[1:3]
+        predictions = np.empty((*self.segmentation.shape, groups, WIDTH))
+        out = Responses(
+            predictions, np.empty((0, 0, 0, WIDTH)) if states is None else states, jumps, lane_array(groups, 2, size)
+        )
+        for group in range(groups):
+            _respond(self.code, self.tape, self.segmentation.bounds, forcing, group, out)
+        return predictions.reshape(*predictions.shape[:2], -1)
+
+    def adjoints(self, errors: Floats, probes: Floats | None = None) -> Adjoints:
+        """Of the innovations given, and of random ones. With `probes` in place of those, they are kept for each row."""
+        rows, lines = len(self.data), len(self.scales) + len(self.system.states)
+        out = Adjoints(
+            padded_table(rows, lines),
+            padded_table(rows, lines),
+            lane_array(lines),
+            np.empty((0 if probes is None else rows, lines, WIDTH)),
+            lane_array(2, len(self.scales)),
+        )
+        probes = self.segmentation.probes if probes is None else probes
+        _pull_back(
+            self.code, self.tape, self.segmentation.goes_on, self.shares, np.ascontiguousarray(errors), probes, out
+        )
+        return out
+
+    @cached_property
+    def shares(self) -> Floats:
+        """(rows, 2): for how long a disturbance acts before the step from each row, and after it."""
+        if self.system.continuous:
+            return np.repeat(self.data.steps[:, None] / 2, 2, axis=1)
+        return np.tile([0.0, 1.0], (len(self.data), 1))
