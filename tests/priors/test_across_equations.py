@@ -11,7 +11,6 @@ import symplant
 from symplant import Model, SymplantError, SymplantWarning
 from symplant.cli.main import commands
 from symplant.estimation.data import Data
-from symplant.estimation.noise import least_variances
 from symplant.expr import simplify
 from symplant.identification.conserved_sums import conserved_sums
 
@@ -55,7 +54,7 @@ def assert_conserves(model, weights, start):
 
 def sums_in(log):
     data = Data.of(log, log.periods)
-    return [str(law) for law in conserved_sums(data, least_variances(data))]
+    return [str(law) for law in conserved_sums(data, data.least_variances)]
 
 
 @pytest.mark.parametrize(

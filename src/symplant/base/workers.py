@@ -14,7 +14,7 @@ from itertools import takewhile
 from typing import TypeVar, cast
 
 from symplant.base import progress
-from symplant.base.errors import SymplantError, warn
+from symplant.base.errors import SymplantError, check_count, warn
 from symplant.base.first_run import compilation
 
 Job = TypeVar("Job")
@@ -79,6 +79,11 @@ def interruptible() -> Iterator[None]:
     finally:
         signal.signal(signal.SIGINT, signal.default_int_handler)
         _interrupt.clear()
+
+
+def check_jobs(jobs: int | None) -> None:
+    if jobs is not None and jobs != -1:
+        check_count("jobs", jobs, 1, 4096)
 
 
 def worker_count(jobs: int | None) -> int:

@@ -62,8 +62,15 @@ def fit(logs: tuple[str, ...], output: str | None, **options: Any) -> None:
 @optional_role_options
 @prior_options
 @click.option("-o", "--output", metavar="FILE", required=True, help="Where to save the refitted model.")
+@click.option("--jobs", type=int, metavar="N", help="Cores to use. Default: all.")
 def refit(
-    model_path: str, logs: tuple[str, ...], output: str, prior: tuple[str, ...], priors: Any, **options: Any
+    model_path: str,
+    logs: tuple[str, ...],
+    output: str,
+    prior: tuple[str, ...],
+    priors: Any,
+    jobs: int | None,
+    **options: Any,
 ) -> None:
     """Fit the constants of a model to logs.
 
@@ -83,6 +90,6 @@ def refit(
             f"{model_path} is read as a text of equations; say with --states which signals the log measures"
         )
     guess = load_model(model_path) if is_saved else load_for(model_path, take_roles(options))
-    model = guess.refit(list(logs), [priors, prior])
+    model = guess.refit(list(logs), [priors, prior], jobs)
     model.save(output)
     click.echo(summary(model))

@@ -12,6 +12,14 @@ from symplant.expr.program import Program
 from symplant.logs import Log, wrap
 
 _JITTER = 0.25  # of a step: a row this near to the time that a shift asks for is the row that is meant
+# Of a signal's usual movement. Without a floor, the rounding of exact data and the integrator's own error would be
+# fitted as physics.
+RESOLUTION = 1e-3
+_OF_BENDING = 0.1  # nor may the floor hide the second differences, which are all that shows of a hidden speed's forces
+_MOVEMENT_SHARE = 20  # a signal's usual movement is that over this part of the rows, up to the next number of them
+_MOVEMENT_ROWS = 100
+_SAMPLED_ROWS = 20_000
+_FEW_ROWS = 20
 
 
 def ragged_range(counts: Ints) -> tuple[Ints, Ints]:
@@ -77,6 +85,14 @@ class Data:
         columns = [*map(self.names.index, states + inputs), len(self.names)]
         mask = self.mask if self.mask is None else self.mask[:, columns[: len(states)]]
         return replace(self, states=states, inputs=inputs, values=self.values[:, columns], mask=mask)
+
+    @cached_property
+    def is_new(self) -> Bools:
+        """For each row, whether it tells of the noise. One does not if it and the last repeat every signal, unless
+        the log has next to nothing else."""
+        is_repeat = np.append(False, np.all(self.values[1:, :-1] == self.values[:-1, :-1], axis=1))
+        is_new = ~(is_repeat & np.roll(is_repeat, 1))
+        return is_new if np.count_nonzero(is_new) > _FEW_ROWS else np.ones(len(self), bool)
 
     def take(self, rows: Ints, follows: Bools | None = None) -> "Data":
         """These rows, of which those that were neighbours stay joined unless `follows` says otherwise."""
@@ -165,8 +181,35 @@ class Data:
         return np.cumsum(self.steps - self.dt) - (self.steps - self.dt) + self.dt * np.arange(len(self))
 
     @cached_property
+    def deviations(self) -> Floats:
+        """Of the measured signals."""
+        return np.sqrt(np.nanvar(self.measured, axis=0) + self.least_variances)
+
+    @cached_property
+    def least_variances(self) -> Floats:
+        """For each sensor. A position that drifts far is judged by how it moves in a while, not by its range."""
+        rows = np.arange(0, len(self), 1 + len(self) // _SAMPLED_ROWS)
+        later = np.minimum(rows + min(max(len(self) // _MOVEMENT_SHARE, 1), _MOVEMENT_ROWS), self.extent(rows)[1])
+        floors = []
+        for column in self.measured.T:
+            known = np.flatnonzero(np.isfinite(column))
+            first, last = (np.minimum(np.searchsorted(known, ends), len(known) - 1) for ends in (rows, later))
+            movement = float(np.mean((column[known[last]] - column[known[first]]) ** 2)) / 2
+            around = column[known[np.minimum(first[:, None] + np.arange(3), len(known) - 1)]]
+            bending = trimmed_mean(np.diff(around, 2) ** 2)
+            floor = max(min(RESOLUTION**2 * movement, _OF_BENDING**2 * bending), RESOLUTION**4 * movement)
+            floors.append(max(floor, 1e-24 * float(np.mean(column[known[first]] ** 2))) or 1.0)
+        return np.array(floors)
+
+    @cached_property
     def _is_even(self) -> bool:
         return bool(np.all(np.abs(self.steps - self.dt) <= _JITTER * self.dt))
+
+
+def trimmed_mean(squares: Floats) -> float:
+    """Without the largest hundredth, which may be outliers."""
+    known = np.sort(squares[np.isfinite(squares)])
+    return float(np.mean(known[: len(known) - len(known) // 100])) if len(known) else 0.0
 
 
 def unwrap(column: Floats, period: float) -> None:

@@ -9,7 +9,7 @@ import numpy as np
 from symplant.base.arrays import Floats
 from symplant.base.workers import interrupted
 from symplant.estimation.filtering import Filter, Visits
-from symplant.estimation.gauss_newton import Bounds, Constraints, gauss_newton
+from symplant.estimation.gauss_newton import Constraints, bounds_of, gauss_newton
 from symplant.estimation.kernels import OUTLIER
 from symplant.estimation.noise import Noise
 from symplant.expr import Expr
@@ -66,11 +66,6 @@ def estimate(
             break
     objective.cost(values)
     return Estimate(system.with_values(values), objective.noise, cost, has_converged, objective.filter)
-
-
-def bounds_of(system: System) -> Bounds:
-    ends = [(own.value, own.value) if own.is_fixed else (own.low, own.high) for own in system.parameters]
-    return Bounds(*np.array(ends).reshape(-1, 2).T)
 
 
 @dataclass

@@ -6,6 +6,7 @@ import numpy as np
 
 from symplant.base.arrays import Floats
 from symplant.base.workers import interrupted
+from symplant.statespace.system import System
 
 _LEAST_DAMPING, _FIRST_DAMPING, _DAMPING_RATIO = 1e-12, 1e-4, 30.0  # against the Hessian's diagonal
 _MOST_REFUSALS = 5
@@ -35,17 +36,30 @@ class Bounds(NamedTuple):
         return bool(np.all((self.low <= values) & (values <= self.high)))
 
     def step(self, values: Floats, hessian: Floats, gradient: Floats) -> Floats:
-        """A value that would pass its bound stays there, and the step is worked out again for the others."""
-        step, is_free = np.clip(values, self.low, self.high) - values, self.low < self.high
-        is_free &= ~((values <= self.low) & (gradient < 0)) & ~((values >= self.high) & (gradient > 0))
-        while is_free.any():
-            pull = gradient[is_free] - hessian[np.ix_(is_free, ~is_free)] @ step[~is_free]
-            step[is_free] = solved(hessian[np.ix_(is_free, is_free)], pull)
-            reached = np.clip(values + step, self.low, self.high)
-            if not np.any(is_out := is_free & (reached != values + step)):
+        """By an active set: go towards the best values of those that are free, until one meets its bound."""
+        reached, is_movable = values.clip(self.low, self.high), self.low < self.high
+        is_free = is_movable & ((reached > self.low) | (gradient > 0)) & ((reached < self.high) | (gradient < 0))
+        for _ in range(2 * len(values)):
+            places, move = is_free.nonzero()[0], np.zeros(len(values))
+            move[places] = solved(hessian[places][:, places], (gradient - hessian @ (reached - values))[places])
+            end = (reached + move).clip(self.low, self.high)
+            if (is_out := end != reached + move).any():
+                shares = np.where(is_out, (end - reached) / np.where(is_out, move, 1.0), 1.0)
+                first = shares.argmin()
+                reached += shares[first] * move
+                reached[first], is_free[first] = end[first], False
+                continue
+            reached, pull = end, gradient - hessian @ (end - values)
+            is_released = is_movable & ~is_free & (np.where(reached > self.low, -pull, pull) > 0)
+            if not is_released.any():
                 break
-            step[is_out], is_free = (reached - values)[is_out], is_free & ~is_out
-        return np.clip(values + step, self.low, self.high)
+            is_free |= is_released
+        return reached.clip(self.low, self.high)
+
+
+def bounds_of(system: System) -> Bounds:
+    ends = [(each.value, each.value) if each.is_fixed else (each.low, each.high) for each in system.parameters]
+    return Bounds(*np.array(ends).reshape(-1, 2).T)
 
 
 class Solution(NamedTuple):
@@ -87,11 +101,13 @@ def gauss_newton(
     return Solution(values, cost, False)
 
 
-def solved(matrix: Floats, right: Floats) -> Floats:
+def solved(matrix: Floats, right: Floats, damping: float = 0.0) -> Floats:
     """For a positive semidefinite matrix, or a stack of them, whatever the units of its rows."""
-    units = np.sqrt(np.einsum("...ii->...i", matrix))
+    units = np.sqrt(np.abs(matrix.diagonal(0, -2, -1)))
     units = np.where(units > 0, units, 1.0)
-    scaled = matrix / (units[..., :, None] * units[..., None, :]) + _LEAST_DAMPING * np.eye(matrix.shape[-1])
+    scaled = matrix / (units[..., :, None] * units[..., None, :]) + (_LEAST_DAMPING + damping) * np.eye(
+        matrix.shape[-1]
+    )
     if right.ndim < matrix.ndim:
         return np.linalg.solve(scaled, (right / units)[..., None])[..., 0] / units
     return np.linalg.solve(scaled, right / units[..., None]) / units[..., None]

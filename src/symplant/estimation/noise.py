@@ -6,16 +6,8 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from symplant.base.arrays import Floats
-from symplant.estimation.data import Data
+from symplant.estimation.data import Data, trimmed_mean
 from symplant.statespace.system import System
-
-# Of a signal's usual movement. Without a floor, the rounding of exact data and the integrator's own error would be
-# fitted as physics.
-RESOLUTION = 1e-3
-_OF_BENDING = 0.1  # nor may the floor hide the second differences, which are all that shows of a hidden speed's forces
-_MOVEMENT_SHARE = 20  # a signal's usual movement is that over this part of the rows, up to the next number of them
-_MOVEMENT_ROWS = 100
-_SAMPLED_ROWS = 20_000
 
 
 @dataclass(frozen=True)
@@ -31,15 +23,15 @@ class Noise:
     def of(cls, data: Data, continuous: bool) -> "Noise":
         """For measured states of which nothing is known. All their movement then counts as disturbance, so a first
         estimate is nearly plain regression and has no local minima."""
-        process, sensor, start, floors = {}, {}, {}, least_variances(data)
+        process, sensor, start, floors = {}, {}, {}, data.least_variances
         for name, column, floor in zip(data.states, data.measured.T, floors, strict=True):
             rows = np.flatnonzero(np.isfinite(column))
             joined = np.diff(data.extent(rows)[0]) == 0
             steps = np.where(joined, np.diff(column[rows]), np.nan)
             elapsed = np.diff(np.cumsum(data.steps)[rows] if continuous else rows)
             # White noise has 70 times its variance in its fourth differences, in which a smooth course has little.
-            sensor[name] = max(_trimmed_mean(np.diff(steps, 3) ** 2) / 70, floor)
-            moved = max(_trimmed_mean(steps**2) - 2 * sensor[name], _trimmed_mean(steps**2) / 10, floor)
+            sensor[name] = max(trimmed_mean(np.diff(steps, 3) ** 2) / 70, floor)
+            moved = max(trimmed_mean(steps**2) - 2 * sensor[name], trimmed_mean(steps**2) / 10, floor)
             process[name] = moved / (float(np.median(elapsed)) if len(elapsed) else 1.0)
             start[name] = max(float(np.nanvar(column)), floor) * 100
         return cls(
@@ -72,25 +64,3 @@ class Noise:
         return replace(
             self, process=process, sensor=dict(zip(system.states, variances[len(process) :].tolist(), strict=True))
         )
-
-
-def least_variances(data: Data) -> Floats:
-    """For each sensor. A position that drifts far is judged by how it moves in a while, and not by its whole range."""
-    rows = np.arange(0, len(data), 1 + len(data) // _SAMPLED_ROWS)
-    later = np.minimum(rows + min(max(len(data) // _MOVEMENT_SHARE, 1), _MOVEMENT_ROWS), data.extent(rows)[1])
-    floors = []
-    for column in data.measured.T:
-        known = np.flatnonzero(np.isfinite(column))
-        first, last = (np.minimum(np.searchsorted(known, own), len(known) - 1) for own in (rows, later))
-        movement = float(np.mean((column[known[last]] - column[known[first]]) ** 2)) / 2
-        around = column[known[np.minimum(first[:, None] + np.arange(3), len(known) - 1)]]
-        bending = _trimmed_mean(np.diff(around, 2) ** 2)
-        floor = max(min(RESOLUTION**2 * movement, _OF_BENDING**2 * bending), RESOLUTION**4 * movement)
-        floors.append(max(floor, 1e-24 * float(np.mean(column[known[first]] ** 2))) or 1.0)
-    return np.array(floors)
-
-
-def _trimmed_mean(squares: Floats) -> float:
-    """Without the largest hundredth, which may be outliers."""
-    known = np.sort(squares[np.isfinite(squares)])
-    return float(np.mean(known[: len(known) - len(known) // 100])) if len(known) else 0.0

@@ -2,14 +2,15 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from itertools import compress
+from itertools import compress, pairwise
 
 import numpy as np
 from scipy.special import stdtrit
 
 from symplant.base.arrays import Bools, Floats, Ints
-from symplant.estimation.filtering import Filter, Visits
-from symplant.estimation.noise import Noise
+from symplant.estimation.likelihood import Linearisation
+from symplant.estimation.optimiser import FINE, Effort, Estimate, estimate
+from symplant.estimation.residuals import free_run
 
 _BLOCKS = 24  # of time, between which errors count as independent
 _ROUNDING, _NEARLY_OPEN = 1e-12, 1e-6  # eigenvalues of the information, whose diagonal is 1
@@ -17,7 +18,7 @@ _LOOSE = 0.1  # a standard error, against the constant
 _INVOLVED = 0.02  # of an undetermined direction
 _SWAMPED = 10.0  # how many times its other error a constant gets from the undetermined directions
 _UNLIKE = 10.0  # the ratio between the deviations of a free run and of its log
-_UNKNOWN_START = 1e4  # so wide that it says nothing of a state's scale
+_EXACT = 1e-3  # of the signals' deviations: the errors that the integrator is set for on a free run
 _NORMAL_95TH_PERCENTILE = 1.645
 
 
@@ -35,38 +36,50 @@ class Precision:
         return np.array(values) + errors * normal
 
 
-def block_edges(source: Filter, blocks: int) -> Ints:
-    """Between blocks of time, counted in scored errors. A simulation is never cut."""
-    counts = np.cumsum(source.schedule.is_scored.sum(axis=1))
-    ends = counts[source.visits.ahead == 0]
-    wanted = np.linspace(0, counts[-1], blocks + 1)[1:-1]
-    return np.unique([0, *ends[np.minimum(np.searchsorted(ends, wanted), len(ends) - 1)], counts[-1]])
+def block_edges(counts: Ints, blocks: int) -> Ints:
+    """The rows between blocks of time that have about as many readings. `counts` are those of each row."""
+    totals = np.cumsum(counts)
+    return np.unique([0, *(totals.searchsorted(np.linspace(0, totals[-1], blocks + 1)[1:-1]) + 1), len(counts)])
 
 
-def precision_of(source: Filter) -> Precision:
-    """From the filter's last run, by the sandwich estimate over blocks of time (White, 1980).
+def block_grams(table: Floats, edges: Ints) -> Floats:
+    """For each block of a table (rows, readings, columns), the products of its columns."""
+    parts = (table[first:stop].reshape(-1, table.shape[2]) for first, stop in pairwise(edges))
+    return np.array([part.T @ part for part in parts])
+
+
+def precision_of(found: Estimate, mask: Bools | None = None) -> Precision:
+    """By the sandwich estimate over blocks of time (White, 1980). Only the readings in a `mask` count.
 
     A constant that only one stretch of the log bears on has no scatter between blocks. So no error is put below what
     independent errors would give, and each block's gradient counts as if the constants had been fitted without it.
     """
-    parameters = source.system.parameters
-    is_free = np.array([not own.is_fixed for own in parameters], bool)
-    names = [own.name for own in parameters if not own.is_fixed]
+    parameters = found.system.parameters
+    is_free = np.array([not each.is_fixed for each in parameters], bool)
+    names = [each.name for each in parameters if not each.is_fixed]
     if not names:
-        return Precision(dict.fromkeys((own.name for own in parameters), 0.0))
-    blocks, values = source.normal_equations((), block_edges(source, _BLOCKS)), source.values[is_free]
+        return Precision(dict.fromkeys((each.name for each in parameters), 0.0))
+    table, is_read, values = found.linearisation.jacobian, found.filter.weights > 0, found.point.values[is_free]
+    freedom = np.count_nonzero(is_read) - found.linearisation.fitted_starts
+    if mask is not None:
+        table, is_read = table * mask[:, :, None], is_read & mask
+        freedom = np.count_nonzero(is_read)
+    blocks = block_grams(table, block_edges(is_read.sum(axis=1), _BLOCKS))
     grams = blocks[:, :-1, :-1][:, is_free][:, :, is_free]
-    whitening, links = _split(grams.sum(axis=0), values)
-    if source.system.hidden and (exact := _information_without_noise(source)) is not None:
-        exact = exact[np.ix_(is_free, is_free)]
-        is_felt = np.diag(exact) > 0  # a free run may miss a stop that the log reaches
-        links |= _split(exact, values)[1] & np.outer(is_felt, is_felt)
+    whitening, links = _split(
+        grams.sum(axis=0), found.linearisation.gram.diagonal()[:-1][is_free] if mask is None else None, values
+    )
+    if found.system.hidden and (exact := _without_noise(found)) is not None:
+        information = block_grams(exact.jacobian, np.array([0, len(table)]))[0, :-1, :-1][np.ix_(is_free, is_free)]
+        squares = exact.gram.diagonal()[:-1][is_free]
+        is_felt = squares > _ROUNDING * grams.sum(axis=0).diagonal()  # a free run may miss a stop that the log reaches
+        links |= _split(information, squares, values)[1] & np.outer(is_felt, is_felt)
     scores = blocks[:, :-1, -1][:, is_free] @ whitening
     shares, axes = np.linalg.eigh(whitening.T @ grams @ whitening)
     scores = np.einsum(
         "bij,bj->bi", axes, np.einsum("bji,bj->bi", axes, scores) / np.sqrt(np.clip(1 - shares, 0.05, 1))
     )
-    variance = float(blocks[:, -1, -1].sum()) / max(int(source.schedule.is_scored.sum()) - len(names), 1)
+    variance = float(blocks[:, -1, -1].sum()) / max(freedom - len(names), 1)
     widening = (stdtrit(max(len(blocks) - 1, 1), 0.95) / _NORMAL_95TH_PERCENTILE) ** 2
     plain, robust = variance * whitening @ whitening.T, widening * (whitening @ scores.T) @ (scores @ whitening.T)
     variances = np.maximum(np.diag(plain), np.diag(robust))
@@ -78,13 +91,16 @@ def precision_of(source: Filter) -> Precision:
     chains = np.linalg.matrix_power(links.astype(float), 8) > 0
     groups = dict.fromkeys(tuple(compress(names, row)) for row in chains[np.diag(links)])
     return Precision(
-        dict(zip((own.name for own in parameters), errors.tolist(), strict=True)), correlations, tuple(groups)
+        dict(zip((each.name for each in parameters), errors.tolist(), strict=True)), correlations, tuple(groups)
     )
 
 
-def _split(information: Floats, values: Floats) -> tuple[Floats, Bools]:
-    """The directions that are determined, each a standard error long; and which constants share the other ones."""
-    lengths = np.sqrt(np.diag(information))
+def _split(information: Floats, squares: Floats | None, values: Floats) -> tuple[Floats, Bools]:
+    """The directions that are determined, each a standard error long; and which constants share the other ones.
+
+    `squares` is the diagonal of the information before the starts were fitted again, which may leave nothing of it.
+    """
+    lengths = np.sqrt(np.diag(information) if squares is None else squares)
     units = np.where(lengths > 0, lengths, np.inf)
     strengths, directions = np.linalg.eigh(information / np.outer(units, units))
     # The integrator leaves a trace of information along a direction that the equations leave open.
@@ -100,38 +116,22 @@ def _split(information: Floats, values: Floats) -> tuple[Floats, Bools]:
     return whitening / units[:, None], np.abs(moves @ moves.T) > _INVOLVED
 
 
-def _information_without_noise(source: Filter) -> Floats | None:
+def _without_noise(found: Estimate) -> Linearisation | None:
     """On the system's own free run, or None if that is not like the log.
 
     The sensitivities hold the filter's gains fixed. Its corrections then seem to settle the scale of a hidden state,
     which no log can do. A free run needs no corrections.
     """
-    data, run = source.visits.data, free_run(source)
-    own, logged = np.nanstd(run, axis=0), np.nanstd(data.measured, axis=0)
-    if not np.all((logged < _UNLIKE * own) & (own < _UNLIKE * logged)):
+    system, data, run = found.system, found.data, free_run(found)
+    measured = np.where(np.isnan(data.measured), np.nan, run[:, : len(data.states)])
+    simulated, logged = np.nanstd(measured, axis=0), np.nanstd(data.measured, axis=0)
+    if not np.all((logged < _UNLIKE * simulated) & (simulated < _UNLIKE * logged)):
         return None
-    precisions = np.max(source.tape.precisions * source.schedule.is_scored, axis=0)
-    exact = Filter(source.system, Visits.one_step(data.with_measured(run)))
-    exact.run(source.values, _undisturbed(source, 1 / np.maximum(precisions, 1e-100), _UNKNOWN_START))
-    return exact.normal_equations()[0, :-1, :-1]
-
-
-def free_run(source: Filter) -> Floats:
-    """The measured signals of a simulation through the filter's data, from rest. Missing readings stay missing."""
-    data = source.visits.data
-    simulation = Filter(source.system, Visits.one_step(data))
-    simulation.run(source.values, _undisturbed(source, np.ones(len(data.states)), 0.0))
-    return data.measured - simulation.tape.errors
-
-
-def _undisturbed(source: Filter, sensors: Floats, start: float) -> Noise:
-    """`start` is the variance there, against each state's mean square in the last run."""
-    system, data = source.system, source.visits.data
-    courses = dict(zip(system.dynamic, np.nan_to_num(source.tape.states).clip(-1e50, 1e50).T, strict=False))
-    usual = dict(zip(data.names, np.nanmean(data.values, axis=0).tolist(), strict=False))
-    return Noise(
-        dict.fromkeys(system.dynamic, 0.0),
-        dict(zip(system.states, sensors.tolist(), strict=True)),
-        {name: start * float(np.mean(own**2)) for name, own in courses.items()},
-        {name: float(np.mean(own)) for name, own in courses.items()} | usual,
-    )
+    states = found.onset.states.copy()
+    for place, leaf in enumerate(system.state_vector):
+        rows = np.arange(len(data)) + leaf.shift
+        is_within = rows >= data.row_extents[0]
+        states[is_within, place] = run[rows[is_within], system.signals.index(leaf.name)]
+    onset = found.onset._replace(states=states, error=min(found.onset.error, _EXACT))
+    exact = estimate(system, data.with_measured(measured), onset, Effort(0, 1.0, accuracy=FINE))
+    return exact.linearisation if exact.cost < np.inf else None

@@ -7,7 +7,7 @@ from functools import cached_property
 import numpy as np
 
 from symplant.base.arrays import Floats
-from symplant.estimation.estimate import bounds_of
+from symplant.estimation.gauss_newton import bounds_of
 from symplant.estimation.noise import Noise
 from symplant.experiment.ensemble import Ensemble
 from symplant.experiment.information import Criterion, Information, Recordings

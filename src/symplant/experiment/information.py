@@ -8,11 +8,13 @@ import numpy as np
 
 from symplant.base.arrays import Floats
 from symplant.estimation.data import Data
-from symplant.estimation.filtering import Column, Filter, Visits
+from symplant.estimation.lanes.filter import Filter
+from symplant.estimation.likelihood import filtered
 from symplant.estimation.noise import Noise
+from symplant.estimation.terms import responses_to
 from symplant.experiment.prior import Prior, inverse
 from symplant.experiment.rivals import DECISIVE, Rival, evidence
-from symplant.identification.candidate import ONE
+from symplant.expr import Expr
 from symplant.statespace.system import System
 
 # Against the constants, this is what the missing terms count for together, and so do the rivals.
@@ -39,23 +41,24 @@ class Recordings:
         table = np.full((count, len(self.past) + rows, width + 1), self.dt)
         table[:, : len(self.past), :-1], table[:, len(self.past) :, :-1] = self.past, np.moveaxis(self.futures, 2, 0)
         places = np.tile(np.arange(table.shape[1]), count)
-        mask = np.repeat((places >= len(self.past))[:, None], len(system.states), axis=1)
-        data = Data(system.states, system.inputs, table.reshape(-1, width + 1), places > 0, {}, self.dt, mask)
-        source = Filter(system, Visits.one_step(data))
-        source.run(np.array(system.values, float), noise)
-        return source
+        return filtered(
+            system, Data(system.states, system.inputs, table.reshape(-1, width + 1), places > 0, {}, self.dt), noise
+        )
 
-    def normal_equations(self, system: System, noise: Noise, columns: Sequence[Column] = ()) -> Floats:
-        """For each recording: by the parameters, by the given columns, and by the errors."""
+    def normal_equations(self, system: System, noise: Noise, terms: Sequence[tuple[str, Expr]] = ()) -> Floats:
+        """For each recording: by the parameters, by the weights of further terms, and by the errors."""
         rows, _, count = self.futures.shape
-        if (
-            count > 1
-            and count * (len(self.past) + rows) * system.substeps(self.dt) * len(system.signals) ** 2 > _TAPE_CELLS
-        ):
+        width = len(system.signals) * (len(system.signals) + len(system.parameters)) + len(terms)
+        if count > 1 and count * (len(self.past) + rows) * width > _TAPE_CELLS:
             halves = (replace(self, futures=half) for half in np.array_split(self.futures, 2, axis=2))
-            return np.concatenate([half.normal_equations(system, noise, columns) for half in halves])
+            return np.concatenate([half.normal_equations(system, noise, terms) for half in halves])
         source = self.filter(system, noise)
-        return source.normal_equations(columns, np.arange(count + 1) * (source.schedule.is_scored.sum() // count))
+        of_terms = [responses_to(source, terms)] if terms else []
+        by_parameters = source.sensitivities()[0][:, :, : len(system.parameters)]
+        table = np.concatenate([by_parameters, *of_terms, source.innovations[:, :, None]], axis=2)
+        table[:, :, ~(np.abs(table).max(axis=(0, 1)) < 1e100)] = 0.0
+        futures = table.reshape(count, -1, *table.shape[1:])[:, len(self.past) :].reshape(count, -1, table.shape[2])
+        return np.swapaxes(futures, 1, 2) @ futures
 
 
 @dataclass(frozen=True, eq=False)
@@ -101,8 +104,8 @@ class Criterion:
         return replace(self, rivals=[self.rivals[at] for at in left]), [known[0], *(known[1 + at] for at in left)]
 
     @cached_property
-    def _columns(self) -> list[Column]:
-        return [Column(body, ((own.signal, ONE),)) for own in self.prior.missing for body in own.bodies]
+    def _columns(self) -> list[tuple[str, Expr]]:
+        return [(missing.signal, body) for missing in self.prior.missing for body in missing.bodies]
 
 
 def _log_determinant(matrices: Floats) -> Floats:

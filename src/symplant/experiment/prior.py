@@ -8,8 +8,7 @@ import numpy as np
 from scipy.linalg import block_diag
 
 from symplant.base.arrays import Bools, Floats
-from symplant.estimation.estimate import bounds_of
-from symplant.estimation.gauss_newton import solved
+from symplant.estimation.gauss_newton import bounds_of, solved
 from symplant.experiment.ensemble import Ensemble
 from symplant.experiment.missing import MissingTerms, missing_terms
 from symplant.experiment.request import Range

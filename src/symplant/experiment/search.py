@@ -8,7 +8,7 @@ import numpy as np
 
 from symplant.base import progress
 from symplant.base.arrays import Floats, Ints
-from symplant.estimation.filtering import Filter
+from symplant.estimation.lanes.filter import Filter
 from symplant.estimation.noise import Noise
 from symplant.experiment.changes import Changes
 from symplant.experiment.ensemble import Past
@@ -39,13 +39,13 @@ class Scales(NamedTuple):
     @classmethod
     def of(cls, source: Filter, noise: Noise, order: int) -> "Scales":
         """From the filter's run through a standard signal of the whole length."""
-        rows, speeds = len(source.schedule.rows), np.median(np.abs(poles_along(source)), axis=0)
+        rows, speeds = len(source.data), np.median(np.abs(poles_along(source)), axis=0)
         speeds = speeds[speeds > 1 / rows]
         horizon = order + _PERIODS * math.tau / (speeds.min() if len(speeds) else 1 / rows)
         horizon = min(max(horizon, _LEAST_HORIZON), max(rows / 2, min(rows, _WHOLE)), _LONGEST_HORIZON + order)
         # A filter that corrects a share of each error forgets its past in the inverse of that many rows.
         sensors = np.array([noise.sensor[name] for name in source.system.states])
-        corrected = np.max(1 - sensors * np.median(source.tape.precisions[rows // 2 :], axis=0))
+        corrected = np.max(1 - sensors * np.median(source.weights[rows // 2 :], axis=0) ** 2)
         lead = order + max(_MEMORIES / max(corrected, 1 / horizon), horizon / 4)
         return cls(int(horizon), max(min(0.5 / speeds.max(initial=1 / rows), horizon / 32), 1.0), int(lead))
 

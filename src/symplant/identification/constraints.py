@@ -8,7 +8,7 @@ from functools import cached_property
 import numpy as np
 
 from symplant.base.errors import SymplantError
-from symplant.estimation.estimate import bounds_of
+from symplant.estimation.gauss_newton import bounds_of
 from symplant.expr import Expr, call, total, variable
 from symplant.identification.candidate import Candidate
 from symplant.priors.changes import LEVEL_SHARE, Usual, change_of, hidden_at_rest, size_of

@@ -9,13 +9,14 @@ import numpy as np
 from symplant.base.arrays import Floats
 from symplant.estimation.data import Data
 from symplant.estimation.filtering import Filter, Visits
+from symplant.identification.diagnosis.modes import AMPLIFICATION
 
 _WINDOWS_IN_A_LOG = 12
 _LEAST_HORIZON, _LONGEST_HORIZON = 4, 250  # rows
 _ENOUGH_ROWS, _TIME_SCALES = 32, 4
 _TRUSTED_WINDOWS, _GROWTH = 50, 0.7  # independent errors in simulation, and the power of any more in the caution
 CAUTION = 2.0  # how many times over a term has to earn its price in a model that may be wrong
-_AMPLIFICATION = 10.0  # of a small error within a window, by an unstable or chaotic plant
+HORIZON_UNDER_FEEDBACK = 16  # rows; the controller's answer to a disturbance would bias a longer simulation
 _OVERLAP = 2
 _TRUSTED_ROWS = 300  # one-step errors that are not white count as no more independent ones than this
 
@@ -86,6 +87,11 @@ def usual_horizon(data: Data) -> int:
     return horizon
 
 
+def within_reach(horizon: int, predictable: float) -> int:
+    """A power of two, if the plant cannot be predicted for the whole horizon."""
+    return horizon if predictable >= horizon else 2 ** int(math.log2(max(predictable, 1.0)))
+
+
 def predictable_rows(source: Filter) -> float:
     """How long the system takes to amplify a small difference, from the eigenvalues of its steps along the log."""
     transitions, code = source.tape.transitions, source.compiled.code
@@ -97,4 +103,4 @@ def predictable_rows(source: Filter) -> float:
         return math.inf
     radii = np.abs(np.linalg.eigvals(np.concatenate([sampled, shifts], axis=1))).max(axis=1)
     growth = np.mean(np.log(np.maximum(radii, 1.0))) * len(transitions) / len(source.schedule.rows)
-    return math.log(_AMPLIFICATION) / growth if growth > 0 else math.inf
+    return math.log(AMPLIFICATION) / growth if growth > 0 else math.inf

@@ -2,27 +2,21 @@
 
 import numpy as np
 
-from symplant.base.arrays import Floats
-from symplant.estimation.filtering import Filter
+from symplant.base.arrays import Floats, Ints
 from symplant.estimation.gauss_newton import solved
-from symplant.estimation.precision import block_edges
-from symplant.identification.problem import FAINT
+from symplant.estimation.residuals import FAINT
 
-_FOLDS = 8
+FOLDS = 8
 _LEFT_IN = 0.05  # the weight that a fold keeps, so that what only it shows is not wholly forgotten
 
 
-def optimism_of(source: Filter) -> Floats:
-    """For each signal, the squared error on rows that were not fitted over that on those that were.
+def optimism_of(rows: Floats, signals: Ints, edges: Ints, count: int) -> Floats:
+    """For each of so many signals, the squared error on rows that were not fitted over that on those that were.
 
-    The constants are fitted again without each fold of time, to first order, and are then tried on that fold.
+    Each row has the derivatives of one error and then the error, and `edges` lie between the folds. The constants are
+    fitted again without each fold, to first order, and are then tried on that fold.
     """
-    is_scored = source.schedule.is_scored
-    counts, signals = np.maximum(is_scored.sum(axis=0), 1), np.nonzero(is_scored)[1]
-    rows, edges = (
-        np.nan_to_num(np.vstack(list(source.jacobian())), posinf=0.0, neginf=0.0),
-        block_edges(source, _FOLDS),
-    )
+    rows, counts = np.nan_to_num(rows, posinf=0.0, neginf=0.0), np.maximum(np.bincount(signals, minlength=count), 1)
     parts = np.split(rows, edges[1:-1])
     grams = np.array([part.T @ part for part in parts])
     without = np.vstack([grams.sum(axis=0)[None], grams.sum(axis=0) - (1 - _LEFT_IN) * grams])

@@ -1,28 +1,43 @@
 """The last estimate of a model, on all rows, with what its filter and its error bars need."""
 
+import math
+from collections.abc import Callable
 from dataclasses import replace
+from typing import NamedTuple
 
 import numpy as np
 
-from symplant.base.arrays import Ints
-from symplant.estimation.estimate import Effort
-from symplant.estimation.filtering import Filter
+from symplant.base.arrays import Bools, Floats, Ints
+from symplant.estimation.data import Data
+from symplant.estimation.gauss_newton import Constraints, bounds_of
 from symplant.estimation.noise import Noise
-from symplant.estimation.precision import Precision, precision_of
+from symplant.estimation.optimiser import FINE, Effort, Estimate, Tuning, estimate
+from symplant.estimation.precision import precision_of
+from symplant.estimation.residuals import are_white
+from symplant.estimation.settling import Settling, observed
+from symplant.estimation.warmup import warmup_rows, with_start_noise
 from symplant.expr import variable
 from symplant.identification.candidate import Candidate
+from symplant.identification.cleaning.excerpts import excerpt
 from symplant.identification.cleaning.surprises import plain_features, recurs
-from symplant.identification.problem import Fit, Problem
+from symplant.identification.problem import Problem
 from symplant.identification.result import Alternative
+from symplant.priors.checking import PriorStatus
+from symplant.priors.constrained_fit import REPAIRS, no_model
+from symplant.realtime.kalman import OUTLIER
 from symplant.statespace.numbers import named_for_terms, parametrised, written_in
-from symplant.statespace.rest import rest_map
-from symplant.statespace.schemes import MAX_SUBSTEPS
 from symplant.statespace.system import System
 
-_LONGEST_WARMUP = 30  # rows
-_KNOWN = 1e-3  # of a hidden state's variance at a start: what may be left of it after the warm-up
+SLIPS = "slips"
 _GROSS = 7.0  # standard deviations
-_NOISE_ONLY = Effort(8, 1.0)
+_FINAL_CELLS = 4_000_000  # rows times the square of the states, up to which the constants see all rows
+
+
+def on_all_rows(searched: Problem, data: Data, system: System, seed: int) -> Problem:
+    if data is searched.data:
+        return searched
+    rows = max(_FINAL_CELLS // (len(system.extended_state) + 2) ** 2, len(searched.data))
+    return replace(searched, data=excerpt(data, seed, rows))
 
 
 def on_rows(candidate: Candidate, stride: int) -> Candidate:
@@ -31,79 +46,100 @@ def on_rows(candidate: Candidate, stride: int) -> Candidate:
     return replace(candidate.renamed({leaf: variable(leaf.name, leaf.shift * stride) for leaf in leaves}), offered={})
 
 
-def with_start_noise(problem: Problem, fit: Fit) -> tuple[Noise, int]:
-    """The noise, with each hidden state's spread about its rest as the log shows it; and the rows of a warm-up."""
-    system, noise, data = fit.estimate.system, fit.estimate.noise, problem.data
-    if not system.hidden:
-        return noise, 1
-    source = Filter(system, problem.likelihood.visits, smooths=True)
-    source.run(np.array(system.values), noise)
-    states = source.smoothed_states()
-    courses = np.array([states[variable(name)] for name in system.hidden])
-    usual = {**noise.usual, **dict(zip(system.hidden, np.nan_to_num(np.mean(courses, axis=1)).tolist(), strict=True))}
-    resting = rest_map(system, usual, reads_outputs=False) @ np.vstack([np.ones(len(data)), data.values[:, :-1].T])
-    spreads = np.nan_to_num(np.nanmean((courses - resting) ** 2, axis=1) + _KNOWN * np.var(courses, axis=1), posinf=0.0)
-    start = {name: own or noise.start[name] for name, own in zip(system.hidden, spreads.tolist(), strict=True)}
-    firsts, lasts = data.stretches
-    rows = firsts[np.argmax(lasts - firsts)] + np.arange(max(min(_LONGEST_WARMUP, np.max(lasts - firsts) // 4), 1))
-    places = [system.dynamic.index(name) for name in system.hidden]
-    variances = source.tape.covariances[rows][:, places, places]
-    is_known = np.all(variances <= np.maximum(2 * variances[-1], _KNOWN * np.var(courses, axis=1)), axis=1)
-    return replace(noise, usual=usual, start={**noise.start, **start}), int(np.argmax(is_known)) + 1
+class Final(NamedTuple):
+    constants: Estimate
+    tracking: Estimate  # with the same constants, and the noise of the largest likelihood
 
 
-def with_own_noise(problem: Problem, fit: Fit) -> Fit:
-    """On the likelihood, with the constants as they are, however those were estimated."""
-    system = fit.estimate.system
-    frozen = Candidate(system.numeric, fit.estimate.noise)
-    tuned = (
-        Problem(problem.data, problem.library, problem.loops).fit(frozen, problem.likelihood, _NOISE_ONLY)
-        if fit.estimate.filter.visits is not problem.likelihood.visits
-        else None
-    )
-    return tuned or fit
+def settling_of(problem: Problem, system: System, jobs: int | None) -> Settling:
+    """For estimates that keep to the problem's priors."""
+    data, priors = observed(system, problem.data), problem.priors
+
+    def constraints(system: System, noise: Noise) -> Constraints:
+        if not priors.statements:
+            return bounds_of(system)
+        return priors.constraints(Candidate(system, noise), problem.units, False, data.measured.size)
+
+    return Settling(data, constraints, jobs, 0) if problem.deadline.is_past() else Settling(data, constraints, jobs)
 
 
-def alternative(problem: Problem, fit: Fit, is_named: bool = False, is_chosen: bool = False) -> Alternative:
-    """Unless the user named its constants, their values are written in."""
-    system, source = fit.estimate.system, fit.estimate.filter
-    noise, warmup = with_start_noise(problem, with_own_noise(problem, fit) if is_chosen else fit)
-    equations, places = (system, {}) if is_named else written_in(system)
-    places = named_for_terms(equations, places)
-    precision = _precision(
-        system if is_named else parametrised(equations, places), source, fit.estimate.noise, problem.data.dt
-    )
+def settled(settling: Settling, system: System, noise: Noise, horizon: int | None, moves: bool = True) -> Final | None:
+    """On the likelihood, or in simulation over a `horizon`. None if the system cannot be run, or meet the priors."""
+    onset = settling.onset(system, noise)
+    if horizon is None:
+        found = settling.on_likelihood(system, onset) if moves else settling.held(system, onset, Tuning.NONE)
+        return Final(found, found) if found.cost < math.inf else None
+    tracking = settling.held(system, onset, Tuning.ALL if moves else Tuning.NONE)
+    if not (tracking.cost < math.inf and (found := settling.in_simulation(tracking, horizon, moves)).cost < math.inf):
+        return None
+    return with_tracking(settling, found, tracking) if moves else Final(found, tracking)
+
+
+def with_tracking(settling: Settling, found: Estimate, earlier: Estimate) -> Final:
+    tracking = settling.held(found.system, found.onset._replace(noise=earlier.noise, covariances=None), Tuning.ALL)
+    return Final(found, tracking if tracking.cost < math.inf else found)
+
+
+def alternative(final: Final, horizon: int, is_named: bool = False, mask: Bools | None = None) -> Alternative:
+    """Unless the user named its constants, their values are written in. `mask` has the readings that they rest on."""
+    found, noise = final.constants, with_start_noise(final.tracking)
+    equations, places = (found.system, {}) if is_named else written_in(found.system)
+    if not is_named:
+        places = named_for_terms(equations, places)
+        found = estimate(parametrised(equations, places), found.data, found.onset, Effort(0, 1.0, accuracy=FINE))
+    equations = replace(equations, longest_step=None)
+    warmup = warmup_rows(equations, noise, found.data, horizon)
     return Alternative(
-        equations, {}, noise, warmup, places, precision if is_chosen else replace(precision, correlations=None)
+        equations, {}, noise, warmup, places, precision_of(found, mask) if found.cost < math.inf else None
     )
 
 
-def _precision(system: System, like: Filter, noise: Noise, dt: float) -> Precision:
-    """Finer steps keep the integrator's error from seeming to settle how a hidden state is scaled."""
-    if system.hidden and system.continuous and len(like.schedule.rows) * system.substeps(dt) < 20_000:
-        system = replace(system, longest_step=dt / min(4 * system.substeps(dt), MAX_SUBSTEPS))
-    source = Filter(system, like.visits)
-    source.coasting, source.weights = like.coasting, like.weights
-    source.run(np.array(system.values), noise)
-    return precision_of(source)
+def finished(
+    problem: Problem,
+    estimated: Callable[[], Final | None],
+    horizon: int,
+    is_named: bool = False,
+    mask: Bools | None = None,
+) -> tuple[Final, Alternative, tuple[PriorStatus, ...]] | None:
+    """Estimate again while a thorough check of the priors finds points that the estimate had not kept to."""
+    for _ in range(REPAIRS + 1):
+        if (final := estimated()) is None:
+            return None
+        chosen = alternative(final, horizon, is_named, mask)
+        assert chosen.noise is not None
+        outcome = problem.priors.check(chosen.equations.numeric, chosen.noise.usual)
+        if not outcome.broken:
+            return final, chosen, outcome.statuses
+        problem.priors.counterexamples.append(outcome.counterexamples)
+    raise no_model([], outcome.broken)
 
 
-def slips(problem: Problem, fit: Fit) -> Ints:
+def hidden_ranges(found: Estimate) -> dict[str, tuple[float, float]]:
+    return {
+        name: (float(values.min()), float(values.max()))
+        for name, values in zip(found.system.dynamic, found.filter.states.T, strict=False)
+        if name in found.system.hidden and np.all(np.abs(values) < 1e100)
+    }
+
+
+def slips(data: Data, errors: Floats, innovations: Floats) -> Ints:
     """Rows at which the machine is suddenly elsewhere and stays there, as after a repeated row or an unmarked join.
 
     They are no larger than ordinary steps, so they show only beside a model that explains the rest of the log.
     """
-    source, data = fit.estimate.filter, problem.data
-    if not fit.is_white or not fit.is_outlier.any():
+    are_outliers = np.abs(innovations) > 0.999 * OUTLIER
+    if not are_outliers.any() or not are_white(innovations):
         return np.zeros(0, np.int64)
-    errors, found = np.nan_to_num(source.errors, posinf=0.0), []
+    errors, found = np.nan_to_num(errors, posinf=0.0), []
     periods = np.array([data.periods.get(name, 0.0) for name in data.names])
-    for own, is_outlier, is_scored in zip(errors.T, fit.is_outlier.T, source.schedule.is_scored.T, strict=True):
+    for column, is_outlier, is_scored in zip(errors.T, are_outliers.T, innovations.T != 0, strict=True):
         is_gross = is_outlier & (
-            np.abs(own) > _GROSS * max(1.5 * np.median(np.abs(own[is_scored])), 1e-9 * np.abs(own).max())
+            np.abs(column) > _GROSS * max(1.5 * np.median(np.abs(column[is_scored])), 1e-9 * np.abs(column).max())
         )
-        rows = np.flatnonzero(is_gross[1:-1] & ~is_gross[:-2] & is_gross[2:] & (own[1:-1] * own[2:] > 0)) + 1
+        rows = np.flatnonzero(is_gross[1:-1] & ~is_gross[:-2] & is_gross[2:] & (column[1:-1] * column[2:] > 0)) + 1
         found.append(
-            rows[~recurs(plain_features(data.values[:, :-1].T, periods), own, is_scored & ~np.roll(is_gross, 1), rows)]
+            rows[
+                ~recurs(plain_features(data.values[:, :-1].T, periods), column, is_scored & ~np.roll(is_gross, 1), rows)
+            ]
         )
     return np.unique(np.concatenate(found))

@@ -7,9 +7,7 @@ from functools import cached_property
 import numpy as np
 
 from symplant.base.errors import SymplantError
-from symplant.base.workers import Deadline, spread
-from symplant.estimation.data import Data
-from symplant.estimation.estimate import Effort
+from symplant.base.workers import Deadline, sharing, spread
 from symplant.identification import hidden
 from symplant.identification.brief import Brief
 from symplant.identification.candidate import ONE, Candidate, Term
@@ -17,28 +15,32 @@ from symplant.identification.cleaning.excerpts import SEARCH_ROWS, decimated, de
 from symplant.identification.cleaning.preparation import Prepared
 from symplant.identification.conservation import conserving, with_noticed
 from symplant.identification.constraints import Priors
-from symplant.identification.criterion import Criterion, usual_horizon
+from symplant.identification.criterion import usual_horizon
 from symplant.identification.feedback import loops
-from symplant.identification.finishing import alternative, on_rows, slips
+from symplant.identification.finishing import (
+    SLIPS,
+    alternative,
+    finished,
+    hidden_ranges,
+    on_all_rows,
+    on_rows,
+    settled,
+    settling_of,
+    slips,
+)
 from symplant.identification.library import Library
 from symplant.identification.linearised import Linearised
 from symplant.identification.moves import first_moves
-from symplant.identification.problem import AS_IT_IS, ROUGH, Fit, Problem
-from symplant.identification.refitting import THOROUGH, guessed
+from symplant.identification.problem import Fit, Problem
 from symplant.identification.remarks import remarks
 from symplant.identification.result import Alternative, Result
 from symplant.identification.structures import Structures
-from symplant.identification.tidying import longest_step, simplifications, tidied, written_out
+from symplant.identification.tidying import simplifications, tidied, written_out
 from symplant.identification.validation import Entry, Validation
-from symplant.priors.checking import PriorStatus
-from symplant.priors.constrained_fit import REPAIRS, no_model
-from symplant.statespace.system import System
+from symplant.priors.constrained_fit import no_model
 
-SLIPS = "slips"
-_FINAL_CELLS = 4_000_000  # rows times the square of the states, up to which the constants see all rows
 _SEARCH_WINDOWS = 100  # of the usual horizon, which tell the structures apart
 _SMALLER_MODELS = 7
-_LAST = Effort(20, 1e-9)
 
 
 @dataclass(frozen=True)
@@ -99,88 +101,43 @@ class Pipeline:
         baseline = next((point for point in front if "linear" in point.kind), None)
         return replace(result, front=front, baseline=baseline, notes=(*result.notes, *missing))
 
-    def refitted(self, system: System, is_named: bool) -> Result:
-        """The equations are given, so there is nothing to propose or to select."""
-        problem, settings = self.validation.problem, self.brief.settings
-        first = guessed(problem, system, settings.seed, settings.jobs)
-        if first is None or np.mean(first.estimate.filter.tape.kinds != first.estimate.filter.visits.kinds) > 0.5:
-            raise SymplantError(
-                "with its present constants the model cannot take one step on this log; start from others"
-            )
-        if (fit := problem.fit(first.candidate, problem.likelihood, THOROUGH)) is None:
-            raise no_model(self.priors.hard_statements)
-        return self.finished(self.validation.finished(fit), is_named)
-
-    def finished(self, entry: Entry, is_named: bool = False, last: Fit | None = None) -> Result:
+    def finished(self, entry: Entry, last: Fit | None = None) -> Result:
         """Estimate the constants on all rows, unless the `last` estimate is given, and add the notes."""
-        prepared, searched = self.prepared, self.validation.problem
-        if searched.data is prepared.data and last is None and len(slipped := slips(searched, entry.fit)):
+        prepared, searched, source = self.prepared, self.validation.problem, entry.fit.estimate.filter
+        if (
+            searched.data is prepared.data
+            and last is None
+            and len(slipped := slips(searched.data, source.errors, source.innovations))
+        ):
             prepared = prepared.broken_at(slipped, SLIPS)
-        plain = entry.candidate
-        if plain.slots:
-            plain = written_out(entry.final).with_template(longest_step=longest_step(entry.fit, searched.data.dt))
-        problem, horizon = self._on_all_rows(prepared.data, plain.system), self.validation.common_horizon([entry])
-        criterion, effort = problem.likelihood, _LAST if len(problem.data) < 20_000 else ROUGH
-        if entry.final.estimate.filter.visits.has_simulations:
-            like = entry.final.estimate.filter
-            criterion = replace(
-                Validation(problem, has_lead=self.validation.has_lead).criterion(
-                    int(like.visits.ahead.max()) * self.stride
-                ),
-                weights=like.weights / self.stride,
-            )
-        statuses: tuple[PriorStatus, ...] = ()
-        for _ in range(REPAIRS + 1):
-            final = last or problem.fit(
-                on_rows(plain, self.stride), criterion, AS_IT_IS if searched.deadline.is_past() else effort
-            )
-            if final is None:
-                raise self._failure()
-            chosen = alternative(problem, final, is_named, is_chosen=True)
-            assert chosen.noise is not None
-            outcome = self.priors.check(chosen.equations.numeric, chosen.noise.usual)
-            statuses = outcome.statuses
-            if not outcome.broken:
-                break
-            self.priors.counterexamples.append(outcome.counterexamples)
-        else:
-            raise no_model([], outcome.broken)
-        errors = self.validation.errors(entry, horizon)
-        if entry.is_adequate or last is not None:
-            final = replace(final, estimate=replace(final.estimate, has_converged=True))
-        notes = tuple(
-            remarks(
-                searched,
-                entry.fit,
-                replace(
-                    final,
-                    estimate=replace(
-                        final.estimate,
-                        has_converged=final.estimate.has_converged
-                        or entry.final.estimate.has_converged
-                        or not is_named,
-                    ),
-                ),
-                chosen,
-                horizon * self.stride,
-            )
+        plain = written_out(entry.final) if entry.candidate.slots else entry.candidate
+        system, mask = on_rows(plain, self.stride).system, None
+        problem = on_all_rows(searched, prepared.data, system, self.brief.settings.seed)
+        if last is not None:
+            data = last.estimate.filter.visits.data
+            system, problem, mask = last.estimate.system, replace(searched, data=data), data.mask
+        horizon, settling = (
+            self.validation.common_horizon([entry]),
+            settling_of(problem, system, self.brief.settings.jobs),
         )
-        ranges = {
-            name: (float(own.min()), float(own.max()))
-            for name, own in final.courses.items()
-            if name in chosen.equations.hidden and np.all(np.abs(own) < 1e100)
-        }
+        with sharing(self.brief.settings.jobs):
+            outcome = finished(
+                problem,
+                lambda: settled(settling, system, plain.noise, _simulated_rows(entry, self.stride), moves=last is None),
+                horizon * self.stride,
+                mask=mask,
+            )
+        if outcome is None:
+            raise self._failure()
+        (final, chosen, statuses), errors = outcome, self.validation.errors(entry, horizon)
+        notes = tuple(
+            remarks(searched, final.constants, chosen, horizon * self.stride, bool(entry.fit.candidate.slots))
+        )
         optimism = np.ones(len(problem.data.states)) if errors is None or last is not None else errors.optimism
+        ranges = hidden_ranges(final.tracking)
         return Result(
             prepared, chosen, horizon * self.stride, optimism, hidden_ranges=ranges, notes=notes, priors=statuses
         )
-
-    def _on_all_rows(self, data: Data, system: System) -> Problem:
-        searched = self.validation.problem
-        if data is searched.data:
-            return searched
-        rows = max(_FINAL_CELLS // (len(system.extended_state) + 2) ** 2, len(searched.data))
-        return replace(searched, data=excerpt(data, self.brief.settings.seed, rows))
 
     def _failure(self) -> SymplantError:
         if self.priors.hard_statements or self.brief.start:
@@ -314,16 +271,19 @@ class Pipeline:
             if not is_beaten and self._holds(entry):
                 kept.append(entry)
 
-        def point(entry: Entry) -> Alternative:
+        def point(entry: Entry) -> Alternative | None:
             found, errors = chosen, validation.errors(entry, horizon)
             if entry is not best:
-                like = entry.final.estimate.filter
                 plain = written_out(entry.final)
-                fit = problem.as_it_is(plain, Criterion(like.visits, weights=like.weights))
-                found = alternative(problem, fit or entry.final)
+                settling = settling_of(problem, plain.system, 1)
+                final = settled(settling, plain.system, plain.noise, _simulated_rows(entry, 1), moves=False)
+                if final is None:
+                    return None
+                found = alternative(final, horizon)
                 found = found._replace(
                     equations=on_rows(Candidate(found.equations, plain.noise), self.stride).template,
-                    warmup=found.warmup,
+                    warmup=(found.warmup - 1) * self.stride + 1,
+                    precision=found.precision and replace(found.precision, correlations=None),
                 )
             rmse = np.full(len(problem.data.states), np.inf) if errors is None else errors.rmse
             kind = " and ".join(kind for kind, mark in marks.items() if mark is entry)
@@ -331,5 +291,11 @@ class Pipeline:
                 errors=dict(zip(problem.data.states, rmse.tolist(), strict=True)), kind=f"best {kind}" * bool(kind)
             )
 
-        points = {found.equations: found for found in reversed(spread(point, kept, self.brief.settings.jobs))}
+        points = {found.equations: found for found in reversed(spread(point, kept, self.brief.settings.jobs)) if found}
         return tuple(sorted(points.values(), key=lambda own: own.equations.size))
+
+
+def _simulated_rows(entry: Entry, stride: int) -> int | None:
+    """The rows of the simulations that its constants were estimated on; None for the likelihood."""
+    visits = entry.final.estimate.filter.visits
+    return int(visits.ahead.max()) * stride if visits.has_simulations else None

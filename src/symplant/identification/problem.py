@@ -14,7 +14,7 @@ from symplant.estimation.estimate import Effort, Estimate, estimate
 from symplant.estimation.filtering import Filter, Visits
 from symplant.estimation.gauss_newton import Constraints
 from symplant.estimation.kernels import OUTLIER
-from symplant.estimation.noise import least_variances
+from symplant.estimation.residuals import FAINT, LAGS, WHITE, are_white
 from symplant.expr import Expr
 from symplant.identification.candidate import CURVE, Candidate, Term
 from symplant.identification.constraints import Priors
@@ -27,9 +27,6 @@ from symplant.search.problem import DEFAULT_TERMS
 from symplant.statespace.schemes import MAX_SUBSTEPS
 
 AS_IT_IS, ROUGH, BRISK, FINE = Effort(0, 1.0), Effort(3, 1.0), Effort(7, 3.0), Effort(12, 0.5)
-_LAGS, _WHITE = 10, 35.0  # white errors pass that in their Box-Pierce statistic once in 8,000 times
-FAINT = 0.01  # of the errors' variance: a smaller flaw is not worth pursuing, however many rows show it
-_MOST_OUTLIERS = 0.04  # of the errors of a model that explains its log
 _TRACE = 2e-3  # of the squared steps: a disturbance that only makes up for the filter's own linearisation
 _USUAL_CANCELLATION = 3.0  # as between the terms of a double well
 _COARSE = 0.1  # of the errors' variance
@@ -49,15 +46,7 @@ class Fit:
 
     @cached_property
     def is_white(self) -> bool:
-        errors = self.estimate.filter.innovations * ~self.is_outlier
-        counts = np.maximum(self.estimate.filter.schedule.is_scored.sum(axis=0), 1)
-        echoes = np.zeros(len(counts))
-        for own, signal in zip(errors.T, range(len(counts)), strict=True):
-            own = own[self.estimate.filter.schedule.is_scored[:, signal]]
-            echoes[signal] = sum((own[lag:] @ own[:-lag]) ** 2 for lag in range(1, _LAGS + 1)) / counts[signal]
-        return bool(
-            np.all(echoes < _WHITE + FAINT * counts) and np.all(self.is_outlier.sum(axis=0) <= _MOST_OUTLIERS * counts)
-        )
+        return are_white(self.estimate.filter.innovations)
 
     @cached_property
     def is_adequate(self) -> bool:
@@ -73,7 +62,7 @@ class Fit:
         cost = calm.run(
             source.values, replace(noise, process={name: 1e-3 * own for name, own in noise.process.items()})
         )
-        return bool(cost < source.run(source.values, noise) + _WHITE + FAINT * source.schedule.is_scored.sum())
+        return bool(cost < source.run(source.values, noise) + WHITE + FAINT * source.schedule.is_scored.sum())
 
     def _follows_inputs(self) -> bool:
         """Whether the errors are correlated with the latest changes of the inputs."""
@@ -81,9 +70,9 @@ class Fit:
         data, errors = source.visits.data, source.innovations
         moves = np.nan_to_num(np.diff(data.applied, axis=0, prepend=np.nan)) * data.follows[:, None]
         moves /= np.maximum(np.linalg.norm(moves, axis=0), 1e-300)
-        lags = range(not self.may_feed_through, min(_LAGS, len(moves)))
+        lags = range(not self.may_feed_through, min(LAGS, len(moves)))
         echoes = sum(np.sum((moves[: len(moves) - lag].T @ errors[lag:]) ** 2, axis=0) for lag in lags)
-        return bool(np.any(echoes > 2 * _LAGS * len(data.inputs) + _WHITE + FAINT * len(data)))
+        return bool(np.any(echoes > 2 * LAGS * len(data.inputs) + WHITE + FAINT * len(data)))
 
     def change_with_step(self, step: float) -> float:
         """What another step of the integrator does to the errors, as a share of their variance."""
@@ -140,15 +129,13 @@ class Problem:
     def likelihood(self) -> Criterion:
         """A row that repeats the last one in every signal tells nothing of the noise, so it does not count."""
         data = self.data
-        is_repeat = np.append(False, np.all(data.values[1:, :-1] == data.values[:-1, :-1], axis=1))
-        is_new = ~(is_repeat & np.roll(is_repeat, 1))
-        if data.mask is None and 20 < np.count_nonzero(is_new) < len(data):
-            data = replace(data, mask=np.repeat(is_new[:, None], len(data.states), axis=1))
+        if data.mask is None and not data.is_new.all():
+            data = replace(data, mask=np.repeat(data.is_new[:, None], len(data.states), axis=1))
         return Criterion(Visits.one_step(data))
 
     @cached_property
     def floors(self) -> Floats:
-        return least_variances(self.data)
+        return self.data.least_variances
 
     @property
     def controls(self) -> list[str]:

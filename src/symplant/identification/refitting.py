@@ -1,127 +1,118 @@
-"""Estimating the constants of given equations, from guesses that may be far off."""
+"""The way from given equations to a model: there is nothing to propose or to select."""
 
 import math
-from dataclasses import replace
 
 import numpy as np
 
-from symplant.base.arrays import Floats
-from symplant.base.workers import spread
-from symplant.estimation.estimate import Effort, bounds_of
-from symplant.estimation.gauss_newton import Bounds
-from symplant.estimation.noise import Noise
-from symplant.estimation.playback import Playback
-from symplant.estimation.precision import free_run
-from symplant.expr import variable
-from symplant.identification.candidate import Candidate
-from symplant.identification.cleaning.excerpts import excerpt
+from symplant.base.errors import SymplantError
+from symplant.base.workers import sharing
+from symplant.estimation.data import Data
+from symplant.estimation.guessing import guessed
+from symplant.estimation.optimiser import Estimate
+from symplant.estimation.precision import block_edges
+from symplant.estimation.residuals import FAINT, are_white, disturbed_share
+from symplant.estimation.settling import Settling, observed
+from symplant.estimation.terms import evaluated
+from symplant.expr import derivative
+from symplant.identification.cleaning.excerpts import SEARCH_ROWS, excerpt
+from symplant.identification.cleaning.preparation import Prepared
 from symplant.identification.constraints import Priors
-from symplant.identification.problem import AS_IT_IS, FAINT, Fit, Problem
-from symplant.statespace.schemes import MAX_SUBSTEPS
+from symplant.identification.criterion import HORIZON_UNDER_FEEDBACK, usual_horizon, within_reach
+from symplant.identification.cross_validation import FOLDS, optimism_of
+from symplant.identification.diagnosis.modes import predictable_rows
+from symplant.identification.feedback import SLIGHT, loops
+from symplant.identification.finishing import (
+    SLIPS,
+    Final,
+    finished,
+    hidden_ranges,
+    on_all_rows,
+    settling_of,
+    slips,
+    with_tracking,
+)
+from symplant.identification.library import Library
+from symplant.identification.problem import Problem
+from symplant.identification.remarks import remarks
+from symplant.identification.result import Result
+from symplant.identification.settings import Settings
+from symplant.priors.constrained_fit import no_model
 from symplant.statespace.system import System
 
-THOROUGH = Effort(60, 0.01)
-_GUESSING = Effort(25, 1.0)
-_STARTS_AT_ONCE = 4
-_SPREADS = (1, 1, 2, 4)  # decades, for each batch of starts; the last are for constants that were all left at 1
 _GUESSED_ROWS = 3_000
-_HOW_FAR_OFF = math.log(10)  # a usual guess, in its logarithm
-_LARGEST_FACTOR = 4.0  # by which one step changes a constant while its sign is trusted
-_UNEXPLAINED = 0.5  # of a signal's variance, by the free run of a fit that has found nothing
-_FOR_A_SIGN = 10.0  # of -2 log likelihood: what a constant has to gain before it may leave the sign of its guess
 
 
-class _SameSigns:
-    """Steps that change each constant by a factor. Along directions that the log leaves open they do not wander."""
-
-    def __init__(self, bounds: Bounds):
-        self._bounds = bounds
-
-    def hold(self, values: Floats) -> bool:
-        return True
-
-    def step(self, values: Floats, hessian: Floats, gradient: Floats) -> Floats:
-        is_signed = values != 0
-        sizes = np.where(is_signed, np.abs(values), np.inf)
-        damping = 1 / (_HOW_FAR_OFF * sizes) ** 2
-        for _ in range(30):
-            step = self._bounds.step(values, hessian + np.diag(damping), gradient) - values
-            if np.all(np.abs(step) <= math.log(_LARGEST_FACTOR) * sizes):
-                break
-            damping = 10 * damping
-        scaled = values * np.exp(np.divide(step, values, out=np.zeros(len(values)), where=is_signed))
-        return np.clip(np.where(is_signed, scaled, step), *self._bounds)
+def first_estimate(system: System, data: Data, seed: int, jobs: int | None) -> Estimate | None:
+    """On as many rows as it takes to tell the local minima apart."""
+    return guessed(system, observed(system, excerpt(data, seed, _GUESSED_ROWS)), seed, jobs)
 
 
-def guessed(problem: Problem, system: System, seed: int = 0, jobs: int | None = None) -> Fit | None:
-    """The best estimate from the given values and from others around them. It stops once two starts agree."""
-    short = Problem(
-        excerpt(problem.data, seed, _GUESSED_ROWS), problem.library, problem.loops, Priors(), problem.deadline
-    )
-    bounds, values, random = bounds_of(system), np.array(system.values), np.random.default_rng(seed)
-    distances = _HOW_FAR_OFF * np.repeat(_SPREADS, _STARTS_AT_ONCE)[:, None]
-    factors = np.exp(distances * random.standard_normal((len(distances), len(values))))
-    starts = [values, *np.clip(values * factors, *bounds)]
-
-    def with_signs_kept(start: System) -> Fit | None:
-        first = _runnable(short, start)
-        return None if first is None else short.fit(first, short.likelihood, _GUESSING, _SameSigns(bounds))
-
-    def tried(start: Floats) -> Fit | None:
-        if (found := with_signs_kept(system.with_values(start))) is None:
-            return None
-        # The hidden states' sizes are known only now, and a sign may have to change after all.
-        found = (with_signs_kept(found.estimate.system) if system.hidden else None) or found
-        freed = short.fit(found.candidate, short.likelihood, _GUESSING)
-        return freed if freed and freed.cost < found.cost - _FOR_A_SIGN else found
-
-    fits: list[Fit] = []
-    for first in [0, *range(1, len(starts), _STARTS_AT_ONCE)]:
-        found = spread(tried, starts[first : first + (_STARTS_AT_ONCE if first else 1)], jobs)
-        fits = sorted([*fits, *filter(None, found)], key=lambda fit: fit.cost)
-        agrees = len(fits) > 1 and fits[1].cost < fits[0].cost + FAINT * len(short.data)
-        # Starts that are far off also agree, in that they leave all movement to the disturbances.
-        agrees = agrees and (fits[0].is_white or first > _STARTS_AT_ONCE) and _simulates(fits[0])
-        if (fits and fits[0].is_adequate) or agrees or problem.deadline.is_past() or np.all(bounds.low == bounds.high):
-            break
-    return fits[0] if fits else None
-
-
-def _simulates(fit: Fit) -> bool:
-    source = fit.estimate.filter
-    measured = source.visits.data.measured
-    return bool(np.any(np.nanvar(free_run(source) - measured, axis=0) < _UNEXPLAINED * np.nanvar(measured, axis=0)))
-
-
-def _runnable(problem: Problem, system: System) -> Candidate | None:
-    """With a first noise, and with steps short enough for the integrator to be stable."""
-    data = problem.data
-    noise, step = Noise.of(data, system.continuous), data.dt if system.continuous else 1.0
-    if system.continuous:
-        system = replace(system, longest_step=system.longest_step or data.dt)
-    while True:
-        with np.errstate(all="ignore"):
-            courses = (
-                dict(
-                    zip(
-                        system.state_vector,
-                        Playback(system, Noise.unknown(system, data.dt), data).track().states.T,
-                        strict=True,
-                    )
-                )
-                if system.hidden
-                else {}
+def refitted(prepared: Prepared, system: System, priors: Priors, is_named: bool, jobs: int | None) -> Result:
+    searched = excerpt(prepared.data, 0, SEARCH_ROWS)
+    problem = Problem(searched, Library.of(searched, Settings().grammar), loops(prepared.data), priors)
+    with sharing(jobs):
+        if (first := first_estimate(system, prepared.data, 0, jobs)) is None:
+            raise SymplantError(
+                "with its present constants the model cannot take one step on this log; start from others"
             )
-            for name in system.hidden:
-                course = courses[variable(name)]
-                middle = float(np.nan_to_num(np.median(course), posinf=1.0, neginf=1.0))
-                spread_ = (
-                    min(float(np.nan_to_num(np.quantile(np.abs(course - middle), 0.9), nan=1.0)) or 1.0, 1e50) ** 2
-                )
-                noise = noise.with_state(name, 1e-3 * spread_ / step, 10 * spread_, min(max(middle, -1e50), 1e50))
-        candidate = Candidate(system, noise)
-        fit = problem.fit(candidate, problem.likelihood, AS_IT_IS)
-        is_lost = fit is None or np.any(fit.estimate.filter.tape.kinds != fit.estimate.filter.visits.kinds)
-        if not is_lost or not system.continuous or system.substeps(data.dt) >= MAX_SUBSTEPS:
-            return None if fit is None else replace(candidate, template=fit.candidate.template)
-        system = replace(system, longest_step=(system.longest_step or data.dt) / 4)
+
+        def on_likelihood(start: Estimate) -> tuple[Settling, Estimate]:
+            settling = settling_of(on_all_rows(problem, prepared.data, start.system, 0), start.system, jobs)
+            onset = start.onset if settling.data is start.data else settling.onset(start.system, start.noise)
+            found = settling.on_likelihood(start.system, onset)
+            if not found.cost < math.inf:
+                raise no_model(priors.hard_statements)
+            return settling, found
+
+        settling, tracking = on_likelihood(first)
+        source = tracking.filter
+        if len(source.data) == len(prepared.data) and len(
+            slipped := slips(source.data, source.errors, source.innovations)
+        ):
+            prepared = prepared.broken_at(slipped, SLIPS)
+            settling, tracking = on_likelihood(tracking)
+        longest = min(usual_horizon(searched), HORIZON_UNDER_FEEDBACK if problem.is_closed_loop else len(searched))
+        horizon = within_reach(longest, predictable_rows(tracking.filter))
+
+        def estimated() -> Final:
+            found = on_likelihood(tracking)[1] if priors.counterexamples else tracking
+            return _for_its_use(settling, found, problem.is_closed_loop, horizon)
+
+        outcome = finished(problem, estimated, horizon, is_named)
+    assert outcome is not None
+    final, chosen, statuses = outcome
+    notes = tuple(remarks(problem, final.constants, chosen, horizon, is_learnt=False))
+    ranges = hidden_ranges(final.tracking)
+    return Result(
+        prepared, chosen, horizon, _optimism(final.constants), hidden_ranges=ranges, notes=notes, priors=statuses
+    )
+
+
+def _for_its_use(settling: Settling, tracking: Estimate, is_closed_loop: bool, horizon: int) -> Final:
+    """The constants move on to the errors in simulation only if that gains more than chance would.
+
+    Under feedback a simulation can be biased towards the controller. That would show in the gains of the inputs, so
+    there those may only move a little.
+    """
+    plain = Final(tracking, tracking)
+    if disturbed_share(tracking) < FAINT or (is_closed_loop and are_white(tracking.filter.innovations)):
+        return plain
+    if (found := settling.better_in_simulation(tracking, horizon)) is None:
+        return plain
+    if is_closed_loop and not np.allclose(_input_gains(found), _input_gains(tracking), rtol=SLIGHT, atol=0.0):
+        return plain
+    return with_tracking(settling, found, tracking)
+
+
+def _input_gains(found: Estimate) -> np.ndarray:
+    """The derivative of each equation by each input, in the mean along the log."""
+    sides, inputs = found.system.sampled.right_sides, found.system.inputs
+    slopes = [derivative(side, leaf) for side in sides for leaf in side.variables() if leaf.name in inputs]
+    return evaluated(found.filter, slopes).mean(axis=1)
+
+
+def _optimism(found: Estimate) -> np.ndarray:
+    is_read = found.filter.weights > 0
+    counts = is_read.sum(axis=1)
+    edges = np.append(0, np.cumsum(counts))[block_edges(counts, FOLDS)]
+    return np.sqrt(optimism_of(found.linearisation.jacobian[is_read], np.nonzero(is_read)[1], edges, is_read.shape[1]))

@@ -4,9 +4,11 @@ from collections.abc import Iterator
 
 import numpy as np
 
+from symplant.estimation.optimiser import Estimate
+from symplant.estimation.residuals import has_converged
 from symplant.identification.diagnosis import ambiguity, excitation, modes
 from symplant.identification.diagnosis.evidence import Evidence
-from symplant.identification.problem import Fit, Problem
+from symplant.identification.problem import Problem
 from symplant.identification.result import Alternative
 from symplant.statespace.system import System
 
@@ -15,21 +17,17 @@ _MOST_NAMED = 6
 _LEAST_ROWS = 20  # on fewer, anything can look like noise
 
 
-def remarks(problem: Problem, fit: Fit, final: Fit, chosen: Alternative, horizon: int) -> Iterator[str]:
-    """`fit` is the one that the search made, and `final` is the estimate that the model has.
-
-    A cause is told, and not what follows from it. A model of a controller has no poles of the plant, and a poor input
-    leaves terms and constants open too.
-    """
-    estimate, is_learnt = final.estimate, bool(fit.candidate.slots)
-    evidence = Evidence(chosen.equations.numeric, chosen.noise or estimate.noise, estimate.filter.visits.data)
+def remarks(problem: Problem, final: Estimate, chosen: Alternative, horizon: int, is_learnt: bool) -> Iterator[str]:
+    """A cause is told, and not what follows from it. A model of a controller has no poles of the plant, and a poor
+    input leaves terms and constants open too."""
+    evidence = Evidence(chosen.equations.literal, chosen.noise or final.noise, final.data)
     if modes.amplifies(evidence.filter):
         yield (
             "the plant amplifies small differences: it is unstable or chaotic, so the model was validated over "
             f"{horizon} rows, and longer free runs will part from the measurements"
         )
     ruled, noisy = excitation.under_feedback(evidence, problem.loops), list(_only_noise(evidence))
-    causes, bounded = [*excitation.of_inputs(evidence, ruled), *noisy], list(_on_bounds(estimate.system))
+    causes, bounded = [*excitation.of_inputs(evidence, ruled), *noisy], list(_on_bounds(final.system))
     if not ruled:
         causes += [
             *(() if noisy or (is_learnt and bounded) else modes.of_sampling(evidence)),
@@ -41,7 +39,7 @@ def remarks(problem: Problem, fit: Fit, final: Fit, chosen: Alternative, horizon
         yield from bounded
     if is_learnt and not causes and not problem.deadline.is_past():
         yield from ambiguity.of_structure(evidence, problem.library)
-    if not estimate.has_converged and not problem.deadline.is_past():
+    if not is_learnt and not has_converged(final) and not problem.deadline.is_past():
         yield "the estimate has not converged; try other starting values, or bounds"
 
 

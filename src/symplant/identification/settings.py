@@ -7,6 +7,7 @@ from functools import cached_property
 from typing import Any
 
 from symplant.base.errors import SymplantError, check_count, check_positive, suggest
+from symplant.base.workers import check_jobs
 from symplant.logs import Roles
 from symplant.priors.sources import Sources
 from symplant.search import Grammar
@@ -71,8 +72,7 @@ class Settings:
             check_positive("seconds", self.seconds)
             if self.effort != 1:
                 raise SymplantError("give effort or seconds, not both")
-        if self.jobs is not None and self.jobs != -1:
-            check_count("jobs", self.jobs, 1, 4096)
+        check_jobs(self.jobs)
         if self.samples is not None:
             check_count("samples", self.samples, 2, 10**9)
         if self.select not in (choices := ["auto", "all", *SELECTIONS]):

@@ -11,7 +11,7 @@ from symplant.identification.candidate import ONE, ZERO, Candidate, Term, is_bra
 from symplant.identification.flows import without_flows
 from symplant.identification.hidden import lags_of, merged
 from symplant.identification.library import root
-from symplant.identification.problem import FAINT, Fit
+from symplant.identification.problem import Fit
 from symplant.identification.stops import stops_of, without_stop
 from symplant.statespace.system import Parameter, System
 
@@ -76,14 +76,6 @@ def _without_aliases(candidate: Candidate) -> Candidate:
             ),
         )
     return candidate
-
-
-def longest_step(fit: Fit, dt: float) -> float | None:
-    """The integrator's steps may have been shortened for a candidate that is long gone."""
-    step = fit.estimate.system.longest_step
-    while step and 2 * step <= 1.01 * dt and fit.change_with_step(2 * step) < FAINT / 4:
-        step *= 2
-    return step
 
 
 def _without_guards(fit: Fit) -> Candidate:

@@ -12,10 +12,19 @@ from symplant.base.arrays import Floats
 from symplant.estimation.estimate import Effort
 from symplant.estimation.filtering import Filter, Visits
 from symplant.estimation.kernels import OUTLIER
+from symplant.estimation.precision import block_edges
 from symplant.expr import Expr, derivative
 from symplant.identification.candidate import Candidate, Term
-from symplant.identification.criterion import CAUTION, Criterion, predictable_rows, usual_horizon
-from symplant.identification.cross_validation import optimism_of
+from symplant.identification.criterion import (
+    CAUTION,
+    HORIZON_UNDER_FEEDBACK,
+    Criterion,
+    predictable_rows,
+    usual_horizon,
+    within_reach,
+)
+from symplant.identification.cross_validation import FOLDS, optimism_of
+from symplant.identification.feedback import SLIGHT
 from symplant.identification.linear_terms import linear_part
 from symplant.identification.problem import AS_IT_IS, ROUGH, Fit, Problem
 from symplant.identification.stepwise import Stepwise
@@ -27,8 +36,6 @@ _FEW_STATES = 3  # a machine with more is also searched in parts, which get what
 _DIVERGED = 10.0  # times a signal's range
 _STRESS = 1.3
 _FREE_RUN_SHARE, _LOST = 0.25, 0.25  # of the logarithm of the error; of a signal's variance
-_SLIGHT = 0.1  # of an input's gain
-_HORIZON_UNDER_FEEDBACK = 16  # rows; the controller's answer to a disturbance would bias a longer simulation
 _LEAD = 20  # rows, from which a filter has its hidden states
 # By how much a form has to lower the logarithm of the error before it is taken instead of differential equations.
 _FOR_A_SLOPE = 0.03  # against a lag of an input, which several equations can share
@@ -192,7 +199,7 @@ class Validation:
     def _has_like_gains(self, fit: Fit, other: Fit) -> bool:
         before, after = (self._gains(own.estimate.filter) for own in (fit, other))
         return all(
-            abs(after.get(key, 0.0) - before.get(key, 0.0)) <= _SLIGHT * abs(before.get(key, 0.0))
+            abs(after.get(key, 0.0) - before.get(key, 0.0)) <= SLIGHT * abs(before.get(key, 0.0))
             for key in before | after
         )
 
@@ -270,15 +277,13 @@ class Validation:
         return (second, criterion) if (second := self.problem.fit(first.candidate, criterion, ROUGH)) else None
 
     def horizon(self, fit: Fit) -> int:
-        longest = (
-            min(self.usual_horizon, _HORIZON_UNDER_FEEDBACK) if self.problem.is_closed_loop else self.usual_horizon
-        )
+        longest = min(self.usual_horizon, HORIZON_UNDER_FEEDBACK) if self.problem.is_closed_loop else self.usual_horizon
         rows = (
             math.inf
             if fit.candidate.menus and self.problem.is_closed_loop and not fit.is_white
             else predictable_rows(fit.estimate.filter)
         )
-        return longest if rows >= longest else 2 ** int(math.log2(max(rows, 1.0)))
+        return within_reach(longest, rows)
 
     def criterion(self, horizon: int, overlaps: bool = True) -> Criterion:
         if (horizon, overlaps) not in self._criteria:
@@ -370,7 +375,10 @@ class Validation:
         squares, is_scored = source.errors**2, source.schedule.is_scored
         if not np.all(squares[is_scored] < 1e100 * np.max(source.coasting)):
             return None
-        counts, optimism = np.maximum(is_scored.sum(axis=0), 1), optimism_of(source)
+        counts, totals = np.maximum(is_scored.sum(axis=0), 1), np.cumsum(is_scored.sum(axis=1))
+        ends = np.append(0, totals[source.visits.ahead == 0])  # so that no simulation is cut
+        edges = np.append(ends[block_edges(np.diff(ends), FOLDS)[:-1]], totals[-1])
+        optimism = optimism_of(np.vstack(list(source.jacobian())), np.nonzero(is_scored)[1], edges, len(counts))
         ratios = np.nan_to_num(squares) / source.coasting
         losses = np.minimum(ratios, OUTLIER**2) + OUTLIER**2 * np.log(np.maximum(ratios / OUTLIER**2, 1))
         level = np.log(source.coasting * optimism) + losses.sum(axis=0) / counts

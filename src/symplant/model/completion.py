@@ -8,16 +8,13 @@ from threadpoolctl import threadpool_limits
 
 from symplant.base.arrays import Floats
 from symplant.base.errors import SymplantError
-from symplant.base.workers import interruptible
-from symplant.estimation.noise import least_variances
+from symplant.base.workers import check_jobs, interruptible
 from symplant.expr import number
-from symplant.identification.brief import Brief
 from symplant.identification.cleaning.excerpts import excerpt
 from symplant.identification.cleaning.preparation import check_roles, prepare
 from symplant.identification.constraints import Priors
-from symplant.identification.pipeline import Pipeline
+from symplant.identification.refitting import refitted
 from symplant.identification.result import Result
-from symplant.identification.settings import Settings
 from symplant.logs import Log, Roles
 from symplant.model import simulation
 from symplant.model.errors import Evaluation
@@ -83,7 +80,7 @@ def _band(trial: Trial, optimism: Floats) -> Uncertainty | None:
 
 def _digits(trial: Trial) -> int:
     """The fewest with which the printed equations simulate as the model does."""
-    model, floors = trial.model, least_variances(trial.data)
+    model, floors = trial.model, trial.data.least_variances
     own = {kind: trial.predictions[kind] for kind in ("n_step", "free_run")}
     squares = {kind: np.nanmean(residuals(trial.data, one.rows, one.states) ** 2, axis=0) for kind, one in own.items()}
     # Where a free run has lost the measurements anyway, as under chaos, no number of digits would keep two together.
@@ -99,7 +96,7 @@ def _digits(trial: Trial) -> int:
     return _MOST_DIGITS
 
 
-def refitted_fields(model: Record, log: Log, priors: Sources) -> dict[str, Any]:
+def refitted_fields(model: Record, log: Log, priors: Sources, jobs: int | None) -> dict[str, Any]:
     system = (
         model.tunable if model.tunable.parameters else parametrised(model.equations, tunable_places(model.equations))
     )
@@ -109,13 +106,13 @@ def refitted_fields(model: Record, log: Log, priors: Sources) -> dict[str, Any]:
         model.periods,
     )
     check_roles(log.roles, False)
+    check_jobs(jobs)
     with interruptible(), threadpool_limits(1), np.errstate(all="ignore"):
-        prepared = prepare(log, False)
+        prepared = prepare(log, False, jobs)
         prepared = replace(prepared, data=replace(prepared.data, dt=model.dt or prepared.data.dt))
         if len(prepared.data.driven.tile(system.history_rows, 1)[0]) == 0:
             raise SymplantError(f"refitting needs {system.history_rows + 1} complete rows in a row")
         stated = Priors.of(priors, system, {**model.ranges, **prepared.ranges}, model.dt or log.dt)
         stated.refuse_contradictions()
-        brief = Brief(Settings(hidden=len(system.hidden) and "auto", order=1), {}, {}, False, False)
-        result = Pipeline(prepared, brief, stated).refitted(system, bool(model.equations.parameters))
+        result = refitted(prepared, system, stated, bool(model.equations.parameters), jobs)
         return fields_of(result, model.roles, model.dt or log.dt, model.is_declared_continuous)

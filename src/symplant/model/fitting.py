@@ -11,6 +11,7 @@ from threadpoolctl import threadpool_limits
 from symplant.base.errors import SymplantError
 from symplant.base.files import PathLike
 from symplant.base.workers import interruptible, on_cluster
+from symplant.estimation.warmup import with_start_noise
 from symplant.expr.tree import split_weight
 from symplant.identification.brief import Brief
 from symplant.identification.candidate import Candidate, Term
@@ -19,7 +20,7 @@ from symplant.identification.conflicts import warn_of_contradicted_priors
 from symplant.identification.constraints import Priors
 from symplant.identification.known_terms import check_start, with_start
 from symplant.identification.pipeline import Pipeline
-from symplant.identification.refitting import guessed
+from symplant.identification.refitting import first_estimate
 from symplant.identification.selective import fitted_on_selection
 from symplant.identification.settings import Counts, Settings
 from symplant.logs import Log, Roles
@@ -149,21 +150,9 @@ def pipeline_of(
     )
     check_start(settings.start.equations, settings.start.dt, frame, log.dt)
     written = with_start(Candidate.empty(frame, settings.start.filter_noise), settings.start.equations)
-    # A start is never searched on fewer rows, so this problem is that of the search too.
-    first = guessed(
-        replace(pipeline, brief=replace(brief, start=written)).validation.problem,
-        written.system,
-        settings.seed,
-        settings.jobs,
-    )
-    if first is None:
+    if (first := first_estimate(written.system, data, settings.seed, settings.jobs)) is None:
         raise SymplantError("start: its equations are not finite on the log")
-    start = replace(
-        written.with_values(first.estimate.system.values).with_template(
-            longest_step=first.estimate.system.longest_step
-        ),
-        noise=first.estimate.noise,
-    )
+    start = replace(written.with_values(first.system.values), noise=with_start_noise(first))
     return replace(pipeline, brief=replace(brief, start=start))
 
 

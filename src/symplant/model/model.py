@@ -213,16 +213,17 @@ class Model(Record):
         """
         return Observer(self.equations, self.filter_noise, step_seconds(self), self.periods)
 
-    def refit(self, log: Any, priors: Sources = None) -> Self:
+    def refit(self, log: Any, priors: Sources = None, jobs: int | None = None) -> Self:
         """The same equations with their constants fitted to a log: the named ones if there are any, or else all.
 
-        They keep to their bounds, to the model's priors, and to any more `priors`.
+        They keep to their bounds, to the model's priors, and to any more `priors`. `jobs` is the number of
+        cores, on which the result does not depend.
 
         >>> print(Model.from_equations("next(x) = a*x", constants="a").refit({"x": [32, 16, 8, 4, 2, 1]}))
         next(x) = a*x
         where a = 0.5
         """
-        return type(self)(**refitted_fields(self, self.read(log), [statements_of(self.priors), priors]))
+        return type(self)(**refitted_fields(self, self.read(log), [statements_of(self.priors), priors], jobs))
 
     def check(self, priors: Sources = None, log: Any = None) -> tuple[PriorStatus, ...]:
         """How the equations stand to priors, by default their own. Open ranges are the log's, or those of training.

@@ -25,7 +25,7 @@ from symplant.expr.tree import DELAY
 from symplant.statespace.system import System
 
 _SPARE_ATTEMPTS = 200  # of a pass, for the few rows at which something quick happens
-_STIFF_ATTEMPTS = 100  # for each row
+_EXPLICIT_ATTEMPTS, _STIFF_ATTEMPTS = 8, 100  # for each row, on average
 _KEPT_INPUTS = 8
 
 _run_segments, _join_segments, _respond, _pull_back = map(
@@ -45,42 +45,28 @@ class Pass(NamedTuple):
     better: Guess  # with the same starts
     mean_mismatch: float  # how much the errors of the guess's states changed the predictions, in units of the cost
     spread_mismatch: float  # and about how much those of its covariances changed the gains
+    has_run: bool = True  # to the end of the log
 
 
 class Filter:
     """The members speak of the last pass.
 
-    `scales` are the usual sizes of the entries of the state. A row may take `attempts` explicit steps on average.
-    Beyond that a pass gives up or, if the system `may_be_stiff`, goes over to implicit steps for good.
+    `scales` are the usual sizes of the entries of the state. When explicit steps take too many attempts, the filter
+    goes over to implicit ones for good.
     """
 
-    def __init__(
-        self,
-        system: System,
-        data: Data,
-        scales: Floats,
-        attempts: float = 8,
-        may_be_stiff: bool = False,
-        is_cut: bool = False,
-        jobs: int | None = 1,
-    ):
+    def __init__(self, system: System, data: Data, scales: Floats, jobs: int | None = 1):
         self.system, self.data, self.scales, self.segmentation = system, data, scales, segmentation_of(data)
-        self._attempts, self._may_be_stiff, self._is_cut = (
-            attempts,
-            may_be_stiff and system.continuous,
-            is_cut and system.continuous,
-        )
         self._threads = min(worker_count(jobs), len(self.segmentation.edges) - 1) if jobs != 1 else 1
         size, count = len(scales), len(self.segmentation.order)
         ends = (np.empty((count, *shape)) for shape in ((size,), (size, size), (size, size), (size + 1, size), (2,)))
         self._segments = Segments(self.segmentation.bounds, self.segmentation.order, np.empty(0), np.empty(0), *ends)
         self._join_room = np.empty(3), np.empty((size, 2 * size + 1)), np.empty((2, size, size))
         self._series: tuple[Hashable, list[Series]] | None = None
-        self.work = 0  # the steps that were tried in all passes, by all lanes together
         self._compile(is_stiff=False)
 
     def _compile(self, is_stiff: bool) -> None:
-        self.is_stiff, self._form = is_stiff, compiled(self.system, is_stiff, self._is_cut)
+        self.is_stiff, self._form = is_stiff, compiled(self.system, is_stiff, self.system.continuous)
         self.code = self._form.code
         memories = [new_memory(self._form) for _ in range(self._threads)]
         self._memories = [memory for memory, _ in memories]
@@ -90,7 +76,7 @@ class Filter:
         self.tape = self._recorder.tape
 
     def run(self, values: Floats, variances: Floats, guess: Guess, tolerances: Floats) -> Pass:
-        """`variances` are those of `Noise`, and `tolerances` those of each entry's error in a step of the integrator."""
+        """`variances` are those of `Noise`, and `tolerances` those of each entry's error in a step."""
         size, dynamic = len(self.scales), len(self.system.dynamic)
         self.values, self._segments = (
             values,
@@ -107,8 +93,8 @@ class Filter:
             pace = Pace(tolerances, np.ones(1), np.zeros(1, np.int64), np.zeros(1, np.int64))
             for bundle in range(thread, len(bundles), self._threads):
                 series = bundles[bundle]
-                attempts = (_STIFF_ATTEMPTS if self.is_stiff else self._attempts) * series.spans.size / WIDTH
-                most = pace.attempts[0] = int(attempts) + _SPARE_ATTEMPTS
+                attempts = (_STIFF_ATTEMPTS if self.is_stiff else _EXPLICIT_ATTEMPTS) * series.spans.size / WIDTH
+                pace.attempts[0] = int(attempts) + _SPARE_ATTEMPTS
                 pace.share[0] = 1.0
                 _run_segments(
                     self.code,
@@ -121,17 +107,16 @@ class Filter:
                     self._recorder.taped,
                     self.tape.table,
                 )
-                self.work += most - int(pace.attempts[0])
                 if pace.attempts[0] <= 0:
                     return True, True
             return False, bool(pace.failures[0])
 
         outcomes = [run_share(0)] if self._threads == 1 else spread(run_share, range(self._threads), self._threads)
-        if self._may_be_stiff and not self.is_stiff and any(has_failed for _, has_failed in outcomes):
+        if self.system.continuous and not self.is_stiff and any(has_failed for _, has_failed in outcomes):
             self._compile(is_stiff=True)
             return self.run(values, variances, guess, tolerances)
         if any(has_given_up for has_given_up, _ in outcomes):
-            return Pass(math.inf, guess, 0.0, 0.0)
+            return Pass(math.inf, guess, 0.0, 0.0, has_run=False)
         joins = Joins(np.empty_like(guess.states), np.empty_like(guess.covariances), *self._join_room)
         _join_segments(self._segments, self.scales, joins)
         cost, mean_mismatch, spread_mismatch = joins.totals.tolist()
@@ -139,7 +124,7 @@ class Filter:
         return Pass(
             cost if math.isfinite(cost) else math.inf,
             Guess(joins.states, joins.covariances),
-            mean_mismatch,
+            abs(mean_mismatch) if math.isfinite(mean_mismatch) else math.inf,
             abs(spread_mismatch),
         )
 
@@ -151,11 +136,11 @@ class Filter:
             tuple((tap.args[0], lengths[tap]) if tap.op == DELAY else tap for tap in part)
             for part in (form.motion_taps, form.output_taps)
         )
-        key = (*taps, self._is_cut)
+        key = (*taps, self.system.continuous)
         if self._series is None or self._series[0] != key:
             if (inputs := segmentation.inputs.get(key)) is None:
                 system = self.system.with_values(values) if lengths else self.system
-                held = over_rows(system, self.data, form.motion_taps, self._is_cut)
+                held = over_rows(system, self.data, form.motion_taps, self.system.continuous)
                 present = [lengths[tap] for tap in form.motion_taps if tap.op == DELAY]
                 table = np.concatenate([held.values, held.slopes, np.broadcast_to(present, held.slopes.shape)], axis=2)
                 read = at_instants(system, self.data, form.output_taps)
@@ -209,7 +194,8 @@ class Filter:
     def sensitivities(self) -> tuple[Floats, Floats]:
         """The derivatives of the predictions (rows, readings, columns) in standard deviations, and of the states at
         the segments' beginnings. The columns are the parameters, the start of the row's recording, and then a unit
-        step that removes the errors of the guess. For that step the predictions' table has the innovations that are left.
+        step that removes the errors of the guess. For that step the predictions' table has the innovations that
+        are left.
         """
         size, count, segments = len(self.scales), len(self.values), self._segments
         jumps = lane_array(len(segments.order), size, -(-(count + size + 1) // WIDTH))
@@ -222,12 +208,10 @@ class Filter:
         table[:, :, count + size] = self.innovations - table[:, :, count + size]
         return table, flat
 
-    def forcing(self, lines: Ints, columns: Ints, before: Floats | None, after: Floats) -> Forcing:
-        """The forcing in each column of the `padded_table`s acts on one line, in one column. They are in that order."""
+    def forcing(self, lines: Ints, columns: Ints, places: Ints, before: Floats | None, after: Floats) -> Forcing:
+        """The forcing at each of these places of the `padded_table`s acts on one line, in one column."""
         shape = len(self.scales) + len(self.system.states), int(columns.max(initial=0)) + 1
-        return forcing_of(
-            lines, columns, np.arange(len(lines)), shape, np.empty((0, 0)) if before is None else before, after
-        )
+        return forcing_of(lines, columns, places, shape, np.empty((0, 0)) if before is None else before, after)
 
     def responses(self, forcing: Forcing, states: Floats | None = None) -> Floats:
         """(rows, readings, columns): what these do to the predictions, in standard deviations. The table is padded."""

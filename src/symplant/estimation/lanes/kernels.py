@@ -31,6 +31,7 @@ from symplant.realtime.kalman import OUTLIER
 LOST = 1e4  # the cost of a row at which the state is not finite
 SQUARES, LOGARITHMS, VARIANCES, EXCESSES, LOSSES, TALLIES = range(6)  # what is added up, or multiplied, along a lane
 _LARGE_PRODUCT = 1e100
+_SURE = 1e-30  # of a sensor's variance: a state that is known better is that of a simulation, which nothing knocks
 _FORGOTTEN = 1e-4  # of an error in the guess, with each entry of the state in units of its tolerance
 
 
@@ -225,7 +226,7 @@ def _update(code: Code, noise: float, memory: Memory, signal: int, is_read: Lane
     precision, was_outlier, tallies = 1 / variance, lanes(memory.was_outlier), lanes(memory.tallies)
     pull = shrinkage = precision
     if in_any_lane(variance > usual):
-        is_knocked = (variance > usual) & (was_outlier[signal] > 0) & (predicted > 0)
+        is_knocked = (variance > usual) & (was_outlier[signal] > 0) & (predicted > _SURE * noise)
         growth = where(is_knocked, (variance - noise) / predicted, 1.0)
         pull, shrinkage = (
             growth * precision,

@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from symplant.base.arrays import Floats
-from symplant.estimation.filtering import Column
+from symplant.estimation.terms import responses_to
 from symplant.expr import Expr, to_text, variable
 from symplant.expr.program import Program
 from symplant.expr.tree import split_weight
@@ -64,9 +64,9 @@ def _swaps(evidence: Evidence, library: Library) -> Iterator[_Swap]:
     if not spare or len(present) > _COLUMNS:
         return
     terms, count = [*present, *spare], len(present)
-    whole = (
-        evidence.scale * evidence.filter.normal_equations([Column(own.body, ((own.signal, ONE),)) for own in terms])[0]
-    )
+    table = responses_to(evidence.filter, [(term.signal, term.body) for term in terms])
+    flat = np.column_stack([table.reshape(-1, len(terms)), evidence.filter.innovations.ravel()])
+    whole = evidence.scale * (flat.T @ flat)
     lengths = np.sqrt(np.diag(whole)[:-1])
     units = np.where(lengths > 0, lengths, np.inf)
     gram, gradient = whole[:-1, :-1] / np.outer(units, units) + _RIDGE * np.eye(len(terms)), whole[:-1, -1] / units
@@ -96,9 +96,9 @@ def _swaps(evidence: Evidence, library: Library) -> Iterator[_Swap]:
 
 def _terms(evidence: Evidence, library: Library, ranges: _Ranges) -> tuple[list[_Term], list[_Term]]:
     """Those of the model, and the cheapest others that might stand for one."""
-    system, slopes = evidence.system, slopes_of(evidence.system)
+    system, slopes = evidence.system.sampled, slopes_of(evidence.system)
     leaves = [variable(name) for name, (low, high) in ranges.items() if low < high]
-    samples = max(int(evidence.filter.schedule.is_scored.sum(axis=0).max()), 2)
+    samples = max(int(evidence.filter.segmentation.counts.max()), 2)
     names = [name for name in system.signals if name not in slopes and name not in system.quaternion]
 
     def price(body: Expr) -> float:

@@ -7,12 +7,16 @@ import numpy as np
 
 from symplant.base.arrays import Floats
 from symplant.estimation.data import Data
-from symplant.estimation.filtering import Filter, Visits
+from symplant.estimation.lanes.filter import Filter
 from symplant.estimation.noise import Noise
+from symplant.estimation.onsets import Onset, tracked_onset
+from symplant.estimation.optimiser import Effort, estimate
+from symplant.estimation.settling import observed
 from symplant.identification.cleaning.excerpts import excerpt
 from symplant.statespace.system import System
 
 _ROWS = 6_000
+_CALM = 1e-12  # of the disturbances
 
 
 @dataclass(frozen=True, eq=False)
@@ -22,12 +26,16 @@ class Evidence:
     whole: Data
 
     @cached_property
-    def filter(self) -> Filter:
-        return self._run(replace(excerpt(self.whole, 0, _ROWS), mask=None), self.noise)
-
-    @property
     def data(self) -> Data:
-        return self.filter.visits.data
+        return observed(self.system, excerpt(self.whole, 0, _ROWS))
+
+    @cached_property
+    def filter(self) -> Filter:
+        return self._run(self.data, self._onset)
+
+    @cached_property
+    def _onset(self) -> Onset:
+        return tracked_onset(self.system, self.data, self.noise)
 
     @property
     def scale(self) -> float:
@@ -37,27 +45,31 @@ class Evidence:
     @cached_property
     def courses(self) -> dict[str, Floats]:
         """Of the dynamic states as the filter sees them, and of the inputs."""
-        states = zip(self.system.dynamic, self.filter.tape.states.T, strict=False)
-        return {name: _filled(own) for name, own in (*states, *zip(self.data.inputs, self.data.applied.T, strict=True))}
+        states = zip(self.system.dynamic, self.filter.states.T, strict=False)
+        return {
+            name: _filled(values)
+            for name, values in (*states, *zip(self.data.inputs, self.data.applied.T, strict=True))
+        }
 
     def effect(self, name: str, instead: Floats | float) -> float:
         """How much worse, in -2 log likelihood, the model would predict from another course of an input."""
-        worse = self._run(self._with_input(name, instead), self.noise)
+        worse = self._run(self._with_input(name, instead), self._onset)
         return self.scale * float(np.sum(worse.innovations**2) - np.sum(self.filter.innovations**2))
 
     def effect_in_simulation(self, name: str, instead: Floats | float) -> float:
         """The same as the factor by which the squared errors of a simulation grow, in the signal where it is largest.
 
-        A filter without disturbances simulates a stable plant, and only just holds on to an unstable one.
+        A filter with next to no disturbances simulates a stable plant, and only just holds on to an unstable one.
         """
         spreads = dict(zip(self.data.states, np.nan_to_num(np.nanvar(self.data.measured, axis=0)), strict=True))
         sensor = {signal: self.noise.sensor[signal] + spread for signal, spread in spreads.items()}  # so no outliers
-        calm = replace(self.noise, process=dict.fromkeys(self.noise.process, 0.0), sensor=sensor)
-        own, worse = (
+        process = {name: _CALM * variance for name, variance in self.noise.process.items()}
+        calm = self._onset.with_noise(process=process, sensor=sensor)
+        present, worse = (
             np.sum(self._run(data, calm).innovations ** 2, axis=0)
             for data in (self.data, self._with_input(name, instead))
         )
-        return float(np.max(worse / np.maximum(own, 1e-300)))
+        return float(np.max(worse / np.maximum(present, 1e-300)))
 
     def duration(self, rows: float) -> str:
         """With its unit. Data without a clock has steps of 1."""
@@ -69,10 +81,8 @@ class Evidence:
         values[:, self.data.names.index(name)] = course
         return replace(self.data, values=values)
 
-    def _run(self, data: Data, noise: Noise) -> Filter:
-        source = Filter(self.system, Visits.one_step(data))
-        source.run(np.zeros(0), noise)
-        return source
+    def _run(self, data: Data, onset: Onset) -> Filter:
+        return estimate(self.system, data, onset, Effort(0, 1.0)).filter
 
 
 def _filled(course: Floats) -> Floats:

@@ -1,14 +1,16 @@
 """The poles of a system along its log, against the rate and the length of that log."""
 
+import math
 from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
 
 from symplant.base.arrays import Floats
-from symplant.estimation.filtering import Filter
+from symplant.estimation.lanes.filter import Filter
 from symplant.identification.diagnosis.evidence import Evidence
 
+AMPLIFICATION = 10.0  # of a small error within a window, by an unstable or chaotic plant
 _POINTS = 64
 _AT_ONCE = -30.0  # the pole of a mode that is over within a step
 _TOO_FAST = 1.5  # for each row: a decay has then lost four fifths, and a swing has about four rows in its period
@@ -20,13 +22,17 @@ _MOSTLY = 0.1  # of the log: the part in which a mode may be otherwise, as it is
 
 def poles_along(source: Filter) -> Any:
     """(points, poles), complex and for each row of the log, the slowest first."""
-    if (transitions := source.tape.transitions).size == 0:
+    if (transitions := _transitions(source, _POINTS)).size == 0:
         return np.zeros((1, 0), complex)
-    sampled, substeps = transitions[:: 1 + len(transitions) // _POINTS], np.diff(source.schedule.points)
-    factors = np.linalg.eigvals(_squared_up(source, sampled)).astype(complex)
+    factors = np.linalg.eigvals(transitions).astype(complex)
     poles = np.log(np.where(np.abs(factors) > np.exp(_AT_ONCE), factors, np.exp(_AT_ONCE)))
-    poles *= np.median(substeps[substeps > 0])
     return np.take_along_axis(poles, np.argsort(np.abs(poles), axis=1), axis=1)
+
+
+def predictable_rows(source: Filter) -> float:
+    """How long the system takes to amplify a small difference, from the eigenvalues of its steps along the log."""
+    growth = float(np.mean(np.max(poles_along(source).real, axis=1, initial=0.0)))
+    return math.log(AMPLIFICATION) / growth if growth > 0 else math.inf
 
 
 def amplifies(source: Filter) -> bool:
@@ -34,7 +40,7 @@ def amplifies(source: Filter) -> bool:
 
     Single steps would mislead: a pendulum or a limit cycle stretches a difference at times, and then shrinks it again.
     """
-    steps, growth = _squared_up(source, source.tape.transitions), 0.0
+    steps, growth = _transitions(source, len(source.data)), 0.0
     if steps.size == 0:
         return False
     while len(steps) > 1:
@@ -50,13 +56,11 @@ def amplifies(source: Filter) -> bool:
 def of_sampling(evidence: Evidence) -> Iterator[str]:
     """Past values add poles to a difference equation that are no modes of the machine, so only its slowest counts."""
     source, data = evidence.filter, evidence.data
-    poles, has_past = poles_along(source), len(source.compiled.code.sources) > 0
+    poles, has_past = poles_along(source), len(source.scales) > len(source.system.dynamic)
     gaps = [np.diff(np.flatnonzero(np.isfinite(own))) for own in data.measured.T]
     gap = min((float(np.median(own)) for own in gaps if len(own)), default=1.0)
     fastest = poles[:, 0 if has_past else -1] if poles.size else np.array([_AT_ONCE + 0j])
-    pole = fastest[
-        np.argsort(np.abs(fastest))[int((_MOSTLY if len(source.compiled.code.signs) else 0.5) * len(fastest))]
-    ]
+    pole = fastest[np.argsort(np.abs(fastest))[int((_MOSTLY if source.system.nodes("sign") else 0.5) * len(fastest))]]
     if abs(pole) * gap < _TOO_FAST:
         return
     if abs(pole.imag) > abs(pole.real):
@@ -83,8 +87,7 @@ def of_length(evidence: Evidence) -> Iterator[str]:
             return
 
 
-def _squared_up(source: Filter, transitions: Floats) -> Floats:
-    """With the rows that copy past values."""
-    sources, (count, _, size) = source.compiled.code.sources, transitions.shape
-    shifts = np.broadcast_to(np.eye(size)[sources], (count, len(sources), size))
-    return np.concatenate([np.nan_to_num(transitions, posinf=0.0, neginf=0.0), shifts], axis=1)
+def _transitions(source: Filter, count: int) -> Floats:
+    """Those of about so many rows, from all over the log."""
+    rows = np.flatnonzero(source.data.follows[1:])
+    return np.nan_to_num(source.transitions(rows[:: 1 + len(rows) // count]), posinf=0.0, neginf=0.0)

@@ -1,0 +1,83 @@
+"""The last estimate of a model's constants, on the likelihood or on its errors in simulation."""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+
+import numpy as np
+from scipy.special import chdtri
+
+from symplant.estimation.data import Data
+from symplant.estimation.gauss_newton import Bounds, Constraints
+from symplant.estimation.noise import Noise
+from symplant.estimation.onsets import Onset, tracked_onset
+from symplant.estimation.optimiser import FINE, Effort, Estimate, Tuning, estimate
+from symplant.estimation.residuals import lasting
+from symplant.estimation.steps import Damped, Steps
+from symplant.statespace.system import System
+
+_STEPS = 30
+_TOLERANCE = 0.03  # of the cost, which is a sixth of a standard error
+_BY_CHANCE = 0.01  # how often a right model is taken for a wrong one
+
+
+def observed(system: System, data: Data) -> Data:
+    """The log with only the readings that can be predicted, and that tell of the noise.
+
+    A missing input ends a recording. The first readings of each answer to inputs from before it, if there is a dead
+    time. Where those are most of the readings, the machine is taken to have rested.
+    """
+    data = replace(data.driven, mask=None) if data.mask is not None or np.isnan(data.applied).any() else data
+    shift = min((leaf.shift for leaf in system.sampled.variables() if leaf.name in system.inputs), default=0)
+    is_known = data.shifted_rows(min(shift, 0)) >= data.row_extents[0]
+    is_kept = data.is_new & (is_known if is_known.mean() > 0.5 else True)
+    return data if is_kept.all() else data.with_measured(np.where(is_kept[:, None], data.measured, np.nan))
+
+
+@dataclass(frozen=True)
+class Settling:
+    data: Data  # as `observed` gives it
+    constraints: Callable[[System, Noise], Constraints]
+    jobs: int | None = 1
+    steps: int = _STEPS
+
+    def onset(self, system: System, noise: Noise) -> Onset:
+        return tracked_onset(system, self.data, noise)
+
+    def on_likelihood(self, system: System, onset: Onset) -> Estimate:
+        return self._estimate(system, onset, Tuning.ALL)
+
+    def in_simulation(self, tracking: Estimate, horizon: int, moves: bool = True) -> Estimate:
+        """The constants that simulate best over about so many rows, which a wrong model's likelihood does not give.
+
+        The disturbances of `tracking` are divided by the horizon, and each sensor is as poor as the errors that are
+        then left. A drifting state is corrected by about one part in the horizon at each row, and one that settles
+        sooner by itself is left to do so.
+        """
+        process = {name: variance / horizon for name, variance in tracking.noise.process.items()}
+        sensor = {name: tracking.deviations[place] ** 2 * horizon for place, name in enumerate(self.data.states)}
+        onset = tracking.onset.with_noise(process=process, sensor=sensor)
+        held = self.held(tracking.system, onset, Tuning.SENSORS)
+        return self._estimate(held.system, held.onset, Tuning.SENSORS) if moves and held.cost < math.inf else held
+
+    def held(self, system: System, onset: Onset, tuning: Tuning) -> Estimate:
+        """With the constants as they are."""
+        values = np.array(system.values)
+        effort = Effort(self.steps if tuning is not Tuning.NONE else 0, 1.0, tuning, FINE, jobs=self.jobs)
+        return estimate(system, self.data, onset, effort, Damped(Bounds(values, values)))
+
+    def better_in_simulation(self, tracking: Estimate, horizon: int) -> Estimate | None:
+        """If the equations are right, both criteria lead to the same constants but for chance (Hausman, 1978)."""
+        before = self.in_simulation(tracking, horizon, moves=False)
+        if not before.cost < math.inf or (count := sum(not each.is_fixed for each in before.system.parameters)) == 0:
+            return None
+        after = self._estimate(before.system, before.onset, Tuning.SENSORS)
+        if not after.cost < math.inf:
+            return None
+        old, new = (np.sum(each.filter.errors**2, axis=0) + self.data.least_variances for each in (before, after))
+        independent = after.filter.segmentation.counts / lasting(after.filter.innovations)
+        return after if independent @ np.log(old / new) > chdtri(count, _BY_CHANCE) else None
+
+    def _estimate(self, system: System, onset: Onset, tuning: Tuning) -> Estimate:
+        steps: Steps = Damped(self.constraints(system, onset.noise))
+        return estimate(system, self.data, onset, Effort(self.steps, _TOLERANCE, tuning, FINE, True, self.jobs), steps)

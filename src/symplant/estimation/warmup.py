@@ -1,0 +1,80 @@
+"""How a model's filter starts on a new log: what it knows of the hidden states, and how many rows it needs."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from symplant.estimation.data import Data
+from symplant.estimation.noise import Noise
+from symplant.estimation.onsets import felt_sizes
+from symplant.estimation.optimiser import Estimate
+from symplant.estimation.playback import Playback
+from symplant.statespace.rest import rest_map
+from symplant.statespace.system import System
+
+_LEAST_SPREAD = 1e-3  # of a hidden state's variance, for one that is always at its rest
+_FELT_ROWS = 100
+_WINDOWS, _LONGEST_WINDOW = 24, 100
+_LONGEST_WARMUP = 1_000  # rows
+_ENOUGH = 1.2  # times the squared errors of windows that start from the running filter
+
+
+def with_start_noise(found: Estimate) -> Noise:
+    """The noise, with each hidden state's spread about its rest as the log shows it.
+
+    A state that has no rest, such as a bias, may be anywhere in the next run, however still it was in this one.
+    """
+    system, noise, data = found.system, found.noise, found.data
+    if not system.hidden:
+        return noise
+    places, states = [system.dynamic.index(name) for name in system.hidden], np.nan_to_num(found.filter.states)
+    hidden, scales = states[:, places].T, found.onset.scales
+    usual = {**noise.usual, **dict(zip(system.hidden, hidden.mean(axis=1).tolist(), strict=True))}
+    rest = rest_map(system, usual, reads_outputs=False)
+    resting = rest @ np.vstack([np.ones(len(data)), data.values[:, :-1].T])
+    spreads = np.nanmean((hidden - resting) ** 2, axis=1) + _LEAST_SPREAD * np.var(hidden, axis=1)
+    nudges = 1e-3 * scales[places]
+    nudged = usual | {name: usual[name] + nudge for name, nudge in zip(system.hidden, nudges.tolist(), strict=True)}
+    known = np.array([1.0, *(usual[name] for name in data.names)])
+    if np.any(has_no_rest := np.abs((rest_map(system, nudged, reads_outputs=False) - rest) @ known) > nudges / 10):
+        rows = np.arange(min(len(data), _FELT_ROWS))
+        felt = felt_sizes(system, data.take(rows), states[rows], scales)[places]
+        spreads = np.maximum(spreads, has_no_rest * np.nan_to_num(felt, posinf=0.0) ** 2)
+    spreads = np.nan_to_num(spreads, posinf=0.0)
+    start = {name: spread or noise.start[name] for name, spread in zip(system.hidden, spreads.tolist(), strict=True)}
+    return replace(noise, usual=usual, start={**noise.start, **start})
+
+
+def warmup_rows(system: System, noise: Noise, data: Data, horizon: int) -> int:
+    """The fewest after which a filter that began in the midst of the log starts simulations about as well as one
+    that has run all along. It is measured, since the covariance of a wrong model's filter promises too much.
+
+    A dead time is always waited for, since the inputs from before a log are not known.
+    """
+    firsts, lasts = data.stretches
+    longest = int(min(np.max(lasts - firsts) // 4, _LONGEST_WARMUP))
+    length = max(min(horizon, _LONGEST_WINDOW, longest), 1)
+    starts, lengths = data.tile(2 * longest or 1, length, max(length // 4, 1))
+    starts = starts[lengths == length]
+    if not system.hidden or longest <= system.order or len(starts) == 0:
+        return system.order
+    starts = starts[np.unique(np.linspace(0, len(starts) - 1, _WINDOWS).astype(int))]
+    playback, lengths, limits = (
+        Playback(system, noise, data),
+        np.full(len(starts), length),
+        np.full(len(system.signals), 1e50),
+    )
+    measured = data.measured[(starts[:, None] + np.arange(1, length + 1)).ravel()]
+
+    def squares(warmup: int | None) -> np.ndarray:
+        simulation = playback.simulate(playback.estimates(starts, warmup), starts, lengths, limits)
+        errors = simulation.signals[:, : len(data.states)] - measured
+        return np.full(len(data.states), np.inf) if np.any(simulation.failures >= 0) else np.nanmean(errors**2, axis=0)
+
+    bar, warmup = (
+        _ENOUGH * squares(None if len(data) < 2 * longest * len(starts) else 2 * longest) + data.least_variances,
+        system.order,
+    )
+    while warmup < longest and np.any(squares(warmup) > bar):
+        warmup += max(warmup // 2, 1)
+    return min(warmup, longest)
