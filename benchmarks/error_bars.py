@@ -2,7 +2,7 @@
 
     python benchmarks/error_bars.py [constants] [expected] [estimator] [--logs N] [--show]
 
-constants: the share of 90% intervals that hold the true constant, over 200 logs.
+constants: the share of 90% intervals that hold the true constant, over 800 logs.
 expected: the expected error and the 90% band of `fit` against fresh data, over 30 logs.
 """
 
@@ -10,6 +10,7 @@ import argparse
 import time
 import warnings
 from itertools import product
+from typing import NamedTuple
 
 import numpy as np
 from plants import MACHINES, held_steps
@@ -35,13 +36,24 @@ WRITTEN = {
         {"gain": 3, "loss": 0.5, "tau": 0.3, "offset": 2},
     ),
 }
-# The correlation between neighbouring errors of a sensor, and the deviation of the disturbance at each row.
+
+
+class Conditions(NamedTuple):
+    correlation: float = 0.0  # between neighbouring errors of a sensor
+    disturbance: float = 0.0  # its deviation at each row
+    persistence: float = 0.0  # the correlation between its neighbouring values
+    rows: int = ROWS  # of each recording
+
+
 NOISES = {
-    "white": (0, 0),
-    "disturbed": (0, 0.2),
-    "correlated, 0.5": (0.5, 0),
-    "correlated, 0.9": (0.9, 0),
-    "correlated and disturbed": (0.8, 0.2),
+    "white": Conditions(),
+    "disturbed": Conditions(disturbance=0.2),
+    "correlated, 0.5": Conditions(0.5),
+    "correlated, 0.9": Conditions(0.9),
+    "correlated and disturbed": Conditions(0.8, 0.2),
+    "slow load": Conditions(disturbance=0.05, persistence=0.98),
+    "slower load": Conditions(disturbance=0.1, persistence=0.995),
+    "short recordings": Conditions(rows=20),
 }
 # Sensor noise as a share of each signal's deviation, and the size of the slow disturbance.
 CONDITIONS = ((0.01, 0.0), (0.1, 0.0), (0.03, 1.0))
@@ -49,12 +61,13 @@ CONDITIONS = ((0.01, 0.0), (0.1, 0.0), (0.03, 1.0))
 
 def constants_trial(name, kind, seed):
     """Each constant's error, in standard errors."""
-    (equations, measured, truth), (correlation, disturbance) = WRITTEN[name], NOISES[kind]
+    (equations, measured, truth), (correlation, disturbance, persistence, rows) = WRITTEN[name], NOISES[kind]
     lines, random = equations.split("; "), np.random.default_rng((seed, list(NOISES).index(kind)))
     hidden = [line[5] for line in lines if line.startswith("rate") and line[5] not in measured]
     options = {"states": measured, "hidden": hidden, "dt": DT}
-    plant = symplant.Model.from_equations(lines, inputs="u,d", constants=truth, substeps=4, **options)
-    inputs = np.column_stack([held_steps(random, ROWS, -1, 1, 5, 40), disturbance * random.standard_normal(ROWS)])
+    plant = symplant.Model.from_equations(lines, inputs="u,d", constants=truth, **options)
+    load = lfilter([np.sqrt(1 - persistence**2)], [1, -persistence], random.standard_normal(2 * ROWS))[ROWS:]
+    inputs = np.column_stack([held_steps(random, ROWS, -1, 1, 5, 40), disturbance * load])
     state = np.zeros(len(plant.extended_state))
     exact = np.array([state := plant.step(state, row) for row in np.vstack([inputs[:1], inputs[:-1]])])
     white = random.standard_normal((ROWS + 100, len(plant.states)))
@@ -63,12 +76,16 @@ def constants_trial(name, kind, seed):
     guesses = {own: value * random.uniform(0.7, 1.4) for own, value in truth.items()}
     lines = [line.replace("(u + d)", "u") for line in lines]
     guess = symplant.Model.from_equations(lines, inputs="u", constants=guesses, **options)
-    model = guess.refit(columns | {"u": inputs[:, 0]})
+    columns["u"] = inputs[:, 0]
+    recordings = [
+        {name: column[first : first + rows] for name, column in columns.items()} for first in range(0, ROWS, rows)
+    ]
+    model = guess.refit(recordings, jobs=1)
     return [(model.constants[own] - value) / model.standard_errors[own] for own, value in truth.items()]
 
 
 def constants(logs, _):
-    seeds = range((logs or 200) // (len(WRITTEN) * len(NOISES)))
+    seeds = range((logs or 800) // (len(WRITTEN) * len(NOISES)))
     cells = {
         case: np.concatenate([constants_trial(*case, seed) for seed in seeds]) for case in product(WRITTEN, NOISES)
     }

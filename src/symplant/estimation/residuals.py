@@ -3,8 +3,11 @@
 import numpy as np
 
 from symplant.base.arrays import Floats
+from symplant.estimation.observer import readings_of
 from symplant.estimation.optimiser import Estimate
 from symplant.estimation.playback import Playback
+from symplant.estimation.terms import evaluated
+from symplant.expr import variable
 from symplant.realtime.kalman import OUTLIER
 
 FAINT = 0.01  # of the errors' variance: a smaller flaw is not worth pursuing, however many rows show it
@@ -54,6 +57,6 @@ def free_run(found: Estimate) -> Floats:
     run, limits = np.empty((len(data), len(system.signals))), np.full(len(system.signals), 1e50)
     simulation = Playback(system, found.noise, data).simulate(source.priors[firsts], firsts, lasts - firsts, limits)
     run[data.follows] = np.nan if np.any(simulation.failures >= 0) else simulation.signals
-    hidden = [system.dynamic.index(name) for name in system.hidden]
-    run[firsts] = np.hstack([data.measured[firsts] - source.errors[firsts], source.priors[firsts][:, hidden]])
+    signals = [*readings_of(system.sampled), *map(variable, system.hidden)]
+    run[firsts] = evaluated(source, signals, source.priors)[:, firsts].T
     return run

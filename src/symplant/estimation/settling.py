@@ -3,21 +3,26 @@
 import math
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from types import MappingProxyType
+from typing import NamedTuple
 
 import numpy as np
 from scipy.special import chdtri
 
 from symplant.estimation.data import Data
 from symplant.estimation.gauss_newton import Bounds, Constraints
+from symplant.estimation.loads import Loads, disturbed_states, loaded_onset, with_loads
 from symplant.estimation.noise import Noise
 from symplant.estimation.onsets import Onset, tracked_onset
 from symplant.estimation.optimiser import FINE, Effort, Estimate, Tuning, estimate
-from symplant.estimation.residuals import lasting
+from symplant.estimation.residuals import FAINT, disturbed_share, lasting
 from symplant.estimation.steps import Damped, Steps
 from symplant.statespace.system import System
 
 _STEPS = 30
 _TOLERANCE = 0.03  # of the cost, which is a sixth of a standard error
+_LOAD_SHARES = (1 / 4, 1 / 16, 1 / 64)  # of a recording: the time constants that are tried
+_FOR_LOADS, _LEEWAY = 4.0, 2.0  # of the cost: what they have to gain, and what quicker ones have to gain beyond that
 _BY_CHANCE = 0.01  # how often a right model is taken for a wrong one
 
 
@@ -32,6 +37,12 @@ def observed(system: System, data: Data) -> Data:
     is_known = data.shifted_rows(min(shift, 0)) >= data.row_extents[0]
     is_kept = data.is_new & (is_known if is_known.mean() > 0.5 else True)
     return data if is_kept.all() else data.with_measured(np.where(is_kept[:, None], data.measured, np.nan))
+
+
+class Final(NamedTuple):
+    constants: Estimate
+    tracking: Estimate  # of the plain system with the same constants, and the noise of the largest likelihood
+    loads: Loads = MappingProxyType({})  # that the system of the constants has
 
 
 @dataclass(frozen=True)
@@ -66,6 +77,36 @@ class Settling:
         effort = Effort(self.steps if tuning is not Tuning.NONE else 0, 1.0, tuning, FINE, jobs=self.jobs)
         return estimate(system, self.data, onset, effort, Damped(Bounds(values, values)))
 
+    def with_slow_loads(self, tracking: Estimate) -> Final:
+        """Where the log shows loads, the constants are those that are found beside them."""
+        best, states, firsts = Final(tracking, tracking), disturbed_states(tracking), self.data.stretches[0]
+        if disturbed_share(tracking) < FAINT or not self.steps:
+            return best
+        bar = tracking.cost - _FOR_LOADS - 2 * len(firsts) * len(states)  # each has a start in every recording
+        for share in _LOAD_SHARES:
+            loads = dict.fromkeys(states, max(share * len(self.data) / len(firsts), 1.0))
+            system, onset = with_loads(tracking.system, loads, self.data.dt), loaded_onset(tracking, loads)
+            steps = Damped(self.constraints(tracking.system, tracking.noise))
+            if (
+                not (found := estimate(system, self.data, onset, Effort(self.steps, 1.0, jobs=self.jobs), steps)).cost
+                < bar
+            ):
+                break
+            best, bar = Final(found, tracking, loads), found.cost - _LEEWAY
+        if not best.loads:
+            return best
+        effort, steps = (
+            Effort(self.steps, _TOLERANCE, Tuning.NONE, FINE, True, self.jobs),
+            Damped(self.constraints(tracking.system, tracking.noise)),
+        )
+        found = estimate(best.constants.system, self.data, best.constants.onset, effort, steps)
+        return self.tracked(found, tracking, best.loads) if found.cost < math.inf else Final(tracking, tracking)
+
+    def tracked(self, found: Estimate, earlier: Estimate, loads: Loads = MappingProxyType({})) -> Final:
+        """With the noise that suits its constants. `earlier` had other values, and no loads."""
+        tracking = self.held(earlier.system.with_values(found.system.values), earlier.onset, Tuning.ALL)
+        return Final(found, tracking, loads) if tracking.cost < math.inf else Final(earlier, earlier)
+
     def better_in_simulation(self, tracking: Estimate, horizon: int) -> Estimate | None:
         """If the equations are right, both criteria lead to the same constants but for chance (Hausman, 1978)."""
         before = self.in_simulation(tracking, horizon, moves=False)
@@ -75,7 +116,7 @@ class Settling:
         if not after.cost < math.inf:
             return None
         old, new = (np.sum(each.filter.errors**2, axis=0) + self.data.least_variances for each in (before, after))
-        independent = after.filter.segmentation.counts / lasting(after.filter.innovations)
+        independent = before.filter.segmentation.counts / lasting(before.filter.innovations)
         return after if independent @ np.log(old / new) > chdtri(count, _BY_CHANCE) else None
 
     def _estimate(self, system: System, onset: Onset, tuning: Tuning) -> Estimate:

@@ -3,18 +3,18 @@
 import math
 from collections.abc import Callable
 from dataclasses import replace
-from typing import NamedTuple
 
 import numpy as np
 
 from symplant.base.arrays import Bools, Floats, Ints
 from symplant.estimation.data import Data
 from symplant.estimation.gauss_newton import Constraints, bounds_of
+from symplant.estimation.loads import with_loads
 from symplant.estimation.noise import Noise
 from symplant.estimation.optimiser import FINE, Effort, Estimate, Tuning, estimate
 from symplant.estimation.precision import precision_of
 from symplant.estimation.residuals import are_white
-from symplant.estimation.settling import Settling, observed
+from symplant.estimation.settling import Final, Settling, observed
 from symplant.estimation.warmup import warmup_rows, with_start_noise
 from symplant.expr import variable
 from symplant.identification.candidate import Candidate
@@ -46,11 +46,6 @@ def on_rows(candidate: Candidate, stride: int) -> Candidate:
     return replace(candidate.renamed({leaf: variable(leaf.name, leaf.shift * stride) for leaf in leaves}), offered={})
 
 
-class Final(NamedTuple):
-    constants: Estimate
-    tracking: Estimate  # with the same constants, and the noise of the largest likelihood
-
-
 def settling_of(problem: Problem, system: System, jobs: int | None) -> Settling:
     """For estimates that keep to the problem's priors."""
     data, priors = observed(system, problem.data), problem.priors
@@ -68,25 +63,23 @@ def settled(settling: Settling, system: System, noise: Noise, horizon: int | Non
     onset = settling.onset(system, noise)
     if horizon is None:
         found = settling.on_likelihood(system, onset) if moves else settling.held(system, onset, Tuning.NONE)
-        return Final(found, found) if found.cost < math.inf else None
+        if not found.cost < math.inf:
+            return None
+        return settling.with_slow_loads(found) if moves else Final(found, found)
     tracking = settling.held(system, onset, Tuning.ALL if moves else Tuning.NONE)
     if not (tracking.cost < math.inf and (found := settling.in_simulation(tracking, horizon, moves)).cost < math.inf):
         return None
-    return with_tracking(settling, found, tracking) if moves else Final(found, tracking)
-
-
-def with_tracking(settling: Settling, found: Estimate, earlier: Estimate) -> Final:
-    tracking = settling.held(found.system, found.onset._replace(noise=earlier.noise, covariances=None), Tuning.ALL)
-    return Final(found, tracking if tracking.cost < math.inf else found)
+    return settling.tracked(found, tracking) if moves else Final(found, tracking)
 
 
 def alternative(final: Final, horizon: int, is_named: bool = False, mask: Bools | None = None) -> Alternative:
     """Unless the user named its constants, their values are written in. `mask` has the readings that they rest on."""
     found, noise = final.constants, with_start_noise(final.tracking)
-    equations, places = (found.system, {}) if is_named else written_in(found.system)
+    equations, places = (final.tracking.system, {}) if is_named else written_in(final.tracking.system)
     if not is_named:
         places = named_for_terms(equations, places)
-        found = estimate(parametrised(equations, places), found.data, found.onset, Effort(0, 1.0, accuracy=FINE))
+        system = with_loads(parametrised(equations, places), final.loads, found.data.dt)
+        found = estimate(system, found.data, found.onset, Effort(0, 1.0, accuracy=FINE))
     equations = replace(equations, longest_step=None)
     warmup = warmup_rows(equations, noise, found.data, horizon)
     return Alternative(

@@ -11,7 +11,7 @@ from symplant.estimation.guessing import guessed
 from symplant.estimation.optimiser import Estimate
 from symplant.estimation.precision import block_edges
 from symplant.estimation.residuals import FAINT, are_white, disturbed_share
-from symplant.estimation.settling import Settling, observed
+from symplant.estimation.settling import Final, Settling, observed
 from symplant.estimation.terms import evaluated
 from symplant.expr import derivative
 from symplant.identification.cleaning.excerpts import SEARCH_ROWS, excerpt
@@ -23,13 +23,11 @@ from symplant.identification.diagnosis.modes import predictable_rows
 from symplant.identification.feedback import SLIGHT, loops
 from symplant.identification.finishing import (
     SLIPS,
-    Final,
     finished,
     hidden_ranges,
     on_all_rows,
     settling_of,
     slips,
-    with_tracking,
 )
 from symplant.identification.library import Library
 from symplant.identification.problem import Problem
@@ -94,14 +92,14 @@ def _for_its_use(settling: Settling, tracking: Estimate, is_closed_loop: bool, h
     Under feedback a simulation can be biased towards the controller. That would show in the gains of the inputs, so
     there those may only move a little.
     """
-    plain = Final(tracking, tracking)
-    if disturbed_share(tracking) < FAINT or (is_closed_loop and are_white(tracking.filter.innovations)):
+    plain = settling.with_slow_loads(tracking)
+    if disturbed_share(tracking) < FAINT or (is_closed_loop and are_white(plain.constants.filter.innovations)):
         return plain
-    if (found := settling.better_in_simulation(tracking, horizon)) is None:
+    if (found := settling.better_in_simulation(plain.tracking, horizon)) is None:
         return plain
-    if is_closed_loop and not np.allclose(_input_gains(found), _input_gains(tracking), rtol=SLIGHT, atol=0.0):
+    if is_closed_loop and not np.allclose(_input_gains(found), _input_gains(plain.tracking), rtol=SLIGHT, atol=0.0):
         return plain
-    return with_tracking(settling, found, tracking)
+    return settling.tracked(found, plain.tracking)
 
 
 def _input_gains(found: Estimate) -> np.ndarray:
