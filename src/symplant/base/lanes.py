@@ -249,7 +249,7 @@ def load(context: Any, table: Any, row: Any, column: Any, mask: Any) -> Any:
 
     def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
         bits = ir.VectorType(ir.IntType(64), WIDTH)
-        loaded = builder.load(_in_table(context, builder, table, *values[:3], bits), align=8)
+        loaded = builder.load(_in_table(context, builder, table, values[0], values[1], values[2], bits), align=8)
         return builder.bitcast(builder.and_(loaded, builder.bitcast(values[3], bits)), _VECTOR)
 
     return _NUMBERS(table, types.intp, types.intp, _NUMBERS), generate
@@ -269,7 +269,7 @@ def scatter(context: Any, table: Any, rows: Any, column: Any, a: Any, b: Any, c:
             pairs = [[shuffled(*two, [odd, 4 + odd, 2 + odd, 6 + odd]) for two in ((a, b), (c, d))] for odd in (0, 1)]
             for place in range(QUAD):
                 row, half = builder.load(builder.gep(places, [_INDEX(lane + place)])), 2 * (place // 2)
-                quad = shuffled(*pairs[place % 2], [half, half + 1, half + 4, half + 5])
+                quad = shuffled(pairs[place % 2][0], pairs[place % 2][1], [half, half + 1, half + 4, half + 5])
                 builder.store(quad, _in_table(context, builder, table, values[0], row, values[2], quad.type), align=8)
         return context.get_dummy_value()
 

@@ -43,6 +43,7 @@ class Data:
     periods: Mapping[str, float] = field(default_factory=dict)
     dt: float = 1.0  # the seconds that a shift of one sample stands for
     mask: Bools | None = None
+    origin: "tuple[Data, Ints] | None" = None  # for windows: the data that they were cut from, and their rows there
 
     @classmethod
     def of(cls, log: Log, periods: Mapping[str, float], dt: float | None = None) -> "Data":
@@ -155,6 +156,8 @@ class Data:
 
     def column(self, leaf: Expr) -> Floats:
         """A signal at a shift. Beyond the ends of a stretch it keeps its first or its last value."""
+        if self.origin is not None:
+            return self.origin[0].column(leaf)[self.origin[1]]
         values = self.values[:, self.names.index(leaf.name)]
         return values[np.clip(self.shifted_rows(leaf.shift), *self.row_extents)] if leaf.shift else values
 

@@ -37,6 +37,8 @@ def taps_of(sides: tuple[Expr, ...], inputs: tuple[str, ...]) -> tuple[Expr, ...
 
 def at_instants(system: System, data: Data, taps: Sequence[Expr]) -> Floats:
     """(rows, taps): the values at the instant of each row."""
+    if data.origin is not None:
+        return at_instants(system, data.origin[0], taps)[data.origin[1]]
     table = np.empty((len(data), len(taps)))
     for column, tap in zip(table.T, taps, strict=True):
         if tap.op == DELAY:
@@ -49,6 +51,8 @@ def at_instants(system: System, data: Data, taps: Sequence[Expr]) -> Floats:
 
 def over_rows(system: System, data: Data, taps: Sequence[Expr], is_cut: bool) -> Held:
     """Unless the rows are cut where a delayed input changes, that input counts by its mean over each row."""
+    if data.origin is not None:
+        return Held(*(part[data.origin[1]] for part in over_rows(system, data.origin[0], taps, is_cut)))
     delays = [tap for tap in taps if tap.op == DELAY]
     starts = [data.times - system.dead_times[tap] for tap in delays]
     changes = [_changes(data, start) for start in starts] if is_cut else []

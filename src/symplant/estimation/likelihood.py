@@ -11,16 +11,16 @@ from symplant.base.compiling import specialised_once
 from symplant.base.lanes import WIDTH, lane_array
 from symplant.estimation.data import Data
 from symplant.estimation.gauss_newton import solved
-from symplant.estimation.lanes.filter import Filter, Guess
+from symplant.estimation.lanes.filter import Filter, Guess, Pass
 from symplant.estimation.lanes.layout import segmentation_of
 from symplant.estimation.lanes.tape import add_products
-from symplant.estimation.noise import Noise
-from symplant.estimation.onsets import Onset, resting_onset
+from symplant.estimation.onsets import Onset
+from symplant.realtime.kalman import OUTLIER
 from symplant.statespace.system import System
 
 _START_SPREAD = 3.0  # of a state's scale: how far from its usual value a recording may be expected to start
 _UNSURE = 0.05  # of a state's scale: the spread that the filter gives to a start
-_ROUGHEST = 0.03  # of a state's scale: the errors of a model that is worse count as no larger, for the integrator
+ROUGHEST = 0.03  # of a state's scale: the errors of a model that is worse count as no larger, for the integrator
 _UNKNOWN = 1e-8  # of what is known of a start beforehand: so little only keeps the equations for it regular
 USUAL_ACCURACY = 0.3
 _MOST_PASSES = 6
@@ -51,9 +51,10 @@ class Likelihood:
     So it is linearised where the machine really was, which a wide spread about a poor guess would not give.
     """
 
-    def __init__(self, filter_: Filter, starts: Starts, tolerances: Floats):
+    def __init__(self, filter_: Filter, starts: Starts, tolerances: Floats, unscored: Bools | None = None):
         self.filter, self.starts, self.tolerances = filter_, starts, tolerances
-        self.stiffness = 1 / starts.spreads**2
+        self.unscored = None if unscored is None else np.nonzero(unscored)  # readings that only correct the filter
+        self.stiffness = self.pull = 1 / starts.spreads**2
         self._linearisation: Linearisation | None = None
         self._last: Point | None = None
 
@@ -61,7 +62,7 @@ class Likelihood:
         """The cost, and the point with the guess that gave it. A cost that is clearly over the bar is left rough."""
         source, segments = self.filter, len(point.guess.states)
         prior = float(
-            np.sum(self.stiffness * (point.guess.states[source.segmentation.beginnings] - self.starts.centres) ** 2)
+            np.sum(self.pull * (point.guess.states[source.segmentation.beginnings] - self.starts.centres) ** 2)
         )
         for passes_left in range(_MOST_PASSES - 1, -1, -1):
             found = source.run(*point, self.tolerances)
@@ -69,17 +70,46 @@ class Likelihood:
                 found.mean_mismatch <= _MEAN_MISMATCH * segments
                 and found.spread_mismatch <= _SPREAD_MISMATCH * segments
             )
-            if is_matched or not passes_left or not found.has_run or found.cost + prior - found.mean_mismatch > bar:
+            if (
+                is_matched
+                or not passes_left
+                or not found.has_run
+                or found.cost + prior - self._unscored_cost(found) - found.mean_mismatch > bar
+            ):
                 break
             point = point._replace(guess=found.better)
         self._last, self.better_covariances = point, found.better.covariances
-        return found.cost + prior + (0.0 if is_matched else found.mean_mismatch), point
+        return found.cost + prior - self._unscored_cost(found) + (0.0 if is_matched else found.mean_mismatch), point
+
+    def _unscored_cost(self, found: Pass) -> float:
+        if self.unscored is None or not found.cost < math.inf:
+            return 0.0
+        weights = self.filter.weights[self.unscored]
+        squares = (self.filter.errors[self.unscored] * weights) ** 2
+        cost = float(squares.sum() - 2 * np.log(weights[weights > 0]).sum())
+        if np.any(is_outlier := squares > 0.999 * OUTLIER**2):
+            # The tape has only the widened variance of an outlier, so the usual one stands in for its own.
+            usual = np.median(self.filter.weights, axis=0)[self.unscored[1][is_outlier]]
+            cost += 2 * (OUTLIER**2 - 1) * float(np.log(np.maximum(usual / weights[is_outlier], 1.0)).sum())
+        return cost
+
+    @property
+    def innovations(self) -> Floats:
+        """Those of the last pass, with 0 for what is not scored."""
+        innovations = self.filter.innovations
+        if self.unscored is not None:
+            innovations[self.unscored] = 0.0
+        return innovations
 
     def filter_at(self, point: Point) -> Filter:
         """For a point that `evaluate` has returned."""
         if point is not self._last:
             self._last, self.better_covariances = point, self.filter.run(*point, self.tolerances).better.covariances
         return self.filter
+
+    def forget_starts(self) -> None:
+        """From now on nothing pulls a start towards its centre. Its spread only damps its steps."""
+        self.pull, self._linearisation = 0 * self.pull, None
 
     def linearised_at(self, point: Point) -> "Linearisation":
         if self._linearisation is None or self._linearisation.point is not point:
@@ -103,19 +133,9 @@ def set_up(system: System, data: Data, onset: Onset, accuracy: float, jobs: int 
     spreads = np.maximum(_START_SPREAD * scales, np.abs(states - means).max(axis=0))
     source = Filter(system, data, scales, jobs)
     likelihood = Likelihood(
-        source, Starts(centres, spreads, is_stated, lows), accuracy * min(onset.error, _ROUGHEST) * scales
+        source, Starts(centres, spreads, is_stated, lows), accuracy * min(onset.error, ROUGHEST) * scales
     )
     return likelihood, Point(np.array(system.values), onset.noise.variances(system), Guess(states, covariances))
-
-
-def filtered(system: System, data: Data, noise: Noise) -> Filter:
-    """After a pass in which each recording starts as in the model's real-time filter: from rest, with a wide spread."""
-    onset = resting_onset(system, data, noise)
-    likelihood, point = set_up(system, data, onset, USUAL_ACCURACY, 1)
-    assert onset.covariances is not None
-    return likelihood.filter_at(
-        likelihood.evaluate(point._replace(guess=Guess(point.guess.states, onset.covariances)))[1]
-    )
 
 
 class Linearisation:
@@ -126,15 +146,20 @@ class Linearisation:
         self.point, self._lows, self._segmentation = point, starts.lows, source.segmentation
         self._covariances, self._recordings = likelihood.better_covariances, source.data.stretches[0]
         self.table, self._moves = source.sensitivities()
+        if likelihood.unscored is not None:
+            self.table[likelihood.unscored] = 0.0
         count, size = len(point.values), len(source.scales)
         self.innovations = self.table[:, :, count + size]
-        flat = self.table.reshape(-1, self.table.shape[2])
+        flat = self.table.reshape(-1, self.table.shape[2])[:, : count + size + 1]
         gram = flat.T @ flat
         if np.any(is_wild := ~(gram.diagonal() < 1e250)):
             flat[:, is_wild] = gram[:, is_wild] = gram[is_wild] = 0.0
-        crossed = gram[None, count : count + size] if len(self._recordings) == 1 else self._by_recording(count, size)
+        if len(self._recordings) == 1 or starts.is_stated.all():
+            crossed = np.broadcast_to(gram[count : count + size], (len(self._recordings), size, len(gram)))
+        else:
+            crossed = self._by_recording(count, size)
         present = point.guess.states[source.segmentation.beginnings]
-        pulls = crossed[:, :, count + size] - likelihood.stiffness * (present - starts.centres)
+        pulls = crossed[:, :, count + size] - likelihood.pull * (present - starts.centres)
         is_free = ~starts.is_stated & ((present > starts.lows) | (pulls > 0))
         self._start_information = crossed[:, :, count : count + size] * (is_free[:, :, None] & is_free[:, None, :])
         self._start_links = np.concatenate([crossed[:, :, :count], pulls[:, :, None]], axis=2) * is_free[:, :, None]
@@ -148,9 +173,12 @@ class Linearisation:
         rows, readings, width = self.table.shape
         sums = lane_array(len(self._recordings), size, width // WIDTH)
         _add_products(
-            self.table.reshape(rows * readings, -1, WIDTH), np.append(self._recordings, rows) * readings, count, sums
+            self.table.reshape(rows * readings, width // WIDTH, WIDTH),
+            np.append(self._recordings, rows) * readings,
+            count,
+            sums,
         )
-        return sums.reshape(len(sums), size, width)
+        return sums.reshape(len(sums), size, width)[:, :, : count + size + 1]
 
     def _eliminating(self, damping: float) -> tuple[Floats, Floats]:
         """How the starts answer each constant and the errors, and what that takes from the Gram matrix."""

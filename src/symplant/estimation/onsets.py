@@ -12,12 +12,10 @@ from symplant.estimation.lanes.filter import Filter, Guess
 from symplant.estimation.lanes.layout import segmentation_of
 from symplant.estimation.noise import Noise
 from symplant.estimation.playback import Playback
-from symplant.expr import variable
-from symplant.statespace.rest import start_map
 from symplant.statespace.system import System
 
 _HUGE = 1e50
-_USUAL_ERROR = 0.03  # of the signals' deviations
+USUAL_ERROR = 0.03  # of the signals' deviations
 _STILL = 1e-6  # of a state's size: one that moves less has no scale of its own
 
 
@@ -43,20 +41,8 @@ def tracked_onset(system: System, data: Data, noise: Noise) -> Onset:
     states = np.nan_to_num(track.states).clip(-_HUGE, _HUGE)
     spreads = np.sqrt([noise.start[leaf.name] for leaf in system.state_vector])
     errors = np.nanmedian(np.abs(track.innovations), axis=0) / data.deviations
-    error = max(float(np.nan_to_num(errors, nan=_USUAL_ERROR).min()), _least_error(data))
+    error = max(float(np.nan_to_num(errors, nan=USUAL_ERROR).min()), least_error(data))
     return Onset(noise, states, scales_of(states, np.where(spreads > 0, spreads, 1.0)), error)
-
-
-def resting_onset(system: System, data: Data, noise: Noise) -> Onset:
-    """As if a model's filter began at each row, which takes no pass through the log."""
-    signals = np.column_stack([np.ones(len(data)), *(data.filled_column(variable(name)) for name in data.names)])
-    spreads = np.array([noise.start[leaf.name] for leaf in system.state_vector])
-    states, segments = signals @ start_map(system, noise.usual).T, len(segmentation_of(data).firsts)
-    scales = np.maximum(states.std(axis=0), np.sqrt(spreads) / 10)
-    error = max(
-        float(np.min(np.sqrt(noise.variances(system)[-len(data.states) :]) / data.deviations)), _least_error(data)
-    )
-    return Onset(noise, states, np.where(scales > 0, scales, 1.0), error, np.tile(np.diag(spreads), (segments, 1, 1)))
 
 
 def cold_onset(system: System, data: Data, reads_outputs: bool) -> Onset:
@@ -89,7 +75,7 @@ def cold_onset(system: System, data: Data, reads_outputs: bool) -> Onset:
     moves = squared_moves(system, data, states, scales)
     for name, place, middle in zip(system.hidden, places, middles.tolist(), strict=True):
         noise = noise.with_state(name, moves[name], 10 * scales[place] ** 2, middle)
-    return Onset(noise, states, scales, _USUAL_ERROR)
+    return Onset(noise, states, scales, USUAL_ERROR)
 
 
 def squared_moves(system: System, data: Data, states: Floats, scales: Floats) -> dict[str, float]:
@@ -116,5 +102,5 @@ def felt_sizes(system: System, data: Data, states: Floats, scales: Floats) -> Fl
     return np.where((sizes > 0) & (sizes < _HUGE), sizes, np.inf)
 
 
-def _least_error(data: Data) -> float:
+def least_error(data: Data) -> float:
     return float(np.min(np.sqrt(data.least_variances) / data.deviations))

@@ -39,6 +39,7 @@ class Effort(NamedTuple):
     accuracy: float = USUAL_ACCURACY  # of the integrator, against the errors of the predictions
     finds_root: bool = False  # whether to go on until the errors are uncorrelated with their derivatives
     jobs: int | None = 1
+    may_be_far: bool = True  # whether the constants have to move before the errors tell of the noise
 
 
 @dataclass(frozen=True, eq=False)
@@ -46,6 +47,7 @@ class Estimate:
     system: System  # with the values that were found
     noise: Noise
     cost: float  # -2 log likelihood; infinite if the system cannot be run, or cannot meet the constraints
+    has_stopped: bool  # for lack of gain, before its steps were used up
     steps: Steps  # with the constraints that it keeps to
     likelihood: Likelihood
     point: Point
@@ -78,11 +80,18 @@ class Estimate:
 
 
 def estimate(system: System, data: Data, onset: Onset, effort: Effort, steps: Steps | None = None) -> Estimate:
+    """With the start of each recording among the unknowns."""
+    return maximised(*set_up(system, data, onset, effort.accuracy, effort.jobs), onset.noise, effort, steps)
+
+
+def maximised(
+    likelihood: Likelihood, point: Point, noise: Noise, effort: Effort, steps: Steps | None = None
+) -> Estimate:
     """Maximise the likelihood by steps of the noise and of the constants in turn.
 
     From values that break the constraints, the first step is taken whatever it costs.
     """
-    likelihood, point = set_up(system, data, onset, effort.accuracy, effort.jobs)
+    system = likelihood.filter.system
     steps = steps or Damped(bounds_of(system))
     descent = _Descent(likelihood, point, steps, effort)
     for _ in range(max(effort.steps, not descent.is_allowed)):
@@ -91,8 +100,10 @@ def estimate(system: System, data: Data, onset: Onset, effort: Effort, steps: St
     if effort.finds_root and descent.is_allowed and descent.cost < math.inf:
         descent.find_root()
     point, cost = descent.point, descent.cost if descent.is_allowed else math.inf
-    noise = onset.noise.with_variances(system, point.variances)
-    return Estimate(system.with_values(point.values), noise, cost, steps, likelihood, point)
+    if cost < math.inf:
+        likelihood.filter_at(point)  # from here on nothing runs the filter again, so threads can share it
+    noise = noise.with_variances(system, point.variances)
+    return Estimate(system.with_values(point.values), noise, cost, descent.is_over, steps, likelihood, point)
 
 
 class _Descent:
@@ -100,7 +111,8 @@ class _Descent:
         self._likelihood, self._steps, self._effort = likelihood, steps, effort
         self.cost, self.point = likelihood.evaluate(point)
         self.is_allowed, self._promise = steps.hold(point.values), 0.0
-        self._gain = math.inf  # of the last step of the constants
+        self._gain = math.inf if effort.may_be_far else 0.0  # of the last step of the constants
+        self.is_over = False
         self._share = 1.0  # of the next step of the noise, that is tried first
 
     def step(self) -> bool:
@@ -114,7 +126,8 @@ class _Descent:
         elif tuning is Tuning.ALL:
             of_noise = self._move_noise()
         self._gain = self._move_constants() if self.cost < math.inf else 0.0
-        return self.is_allowed and max(of_noise, self._gain) >= self._effort.tolerance
+        self.is_over = not self.is_allowed or max(of_noise, self._gain) < self._effort.tolerance
+        return not self.is_over
 
     def find_root(self) -> None:
         """The linearisation holds the filter's gains fixed, but the cost also changes with those and with the spread
@@ -123,9 +136,12 @@ class _Descent:
         promises less."""
         likelihood, self._steps.damping = self._likelihood, 0.0
         ceiling = self.cost + likelihood.starts.centres.size + 2 * len(self.point.values)
+        likelihood.forget_starts()
         step, self._promise = self._proposed(self.point)
         for _ in range(self._effort.steps):
-            if step is None or self._promise < self._effort.tolerance**2 or interrupted():
+            # Exact data leave errors far below the least noise, and deserve constants to match.
+            variance = min(float(np.mean(likelihood.linearised_at(self.point).innovations ** 2)), 1.0)
+            if step is None or self._promise <= variance * self._effort.tolerance**2 or interrupted():
                 return
             cost, reached = likelihood.evaluate(likelihood.linearised_at(self.point).moved(*step), ceiling)
             if not cost < ceiling:
@@ -139,12 +155,12 @@ class _Descent:
                 return
 
     def _match_errors(self) -> None:
-        step = sensor_step if self._effort.tuning is Tuning.SENSORS else common_step
         for _ in range(4):
-            present, variances = (
-                self.point.variances,
-                step(self._likelihood.filter_at(self.point), self.point.variances),
-            )
+            present, source = self.point.variances, self._likelihood.filter_at(self.point)
+            if self._effort.tuning is Tuning.SENSORS:
+                variances = sensor_step(source, present)
+            else:
+                variances = common_step(self._likelihood.innovations, present, source.data.least_variances)
             if np.all((variances <= _MATCHED * present) & (present <= _MATCHED * variances)):
                 return
             cost, reached = self._likelihood.evaluate(self.point._replace(variances=variances))
@@ -155,7 +171,7 @@ class _Descent:
     def _move_noise(self) -> float:
         """Return the gain."""
         source, point = self._likelihood.filter_at(self.point), self.point
-        step = noise_step(source, source.innovations, point.variances, source.data.least_variances)
+        step = noise_step(source, self._likelihood.innovations, point.variances, source.data.least_variances)
         for _ in range(3):
             if (share := self._share) * step.gain < self._effort.tolerance:
                 break

@@ -60,10 +60,10 @@ def precision_of(found: Estimate, mask: Bools | None = None) -> Precision:
     if not names:
         return Precision(dict.fromkeys((each.name for each in parameters), 0.0))
     table, is_read, values = found.linearisation.jacobian, found.filter.weights > 0, found.point.values[is_free]
-    freedom = np.count_nonzero(is_read) - found.linearisation.fitted_starts
+    freedom = float(is_read.sum()) - found.linearisation.fitted_starts
     if mask is not None:
         table, is_read = table * mask[:, :, None], is_read & mask
-        freedom = np.count_nonzero(is_read)
+        freedom = float(is_read.sum())
     blocks = block_grams(table, block_edges(is_read.sum(axis=1), _BLOCKS))
     grams = blocks[:, :-1, :-1][:, is_free][:, :, is_free]
     whitening, links = _split(

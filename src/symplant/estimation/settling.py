@@ -14,7 +14,8 @@ from symplant.estimation.gauss_newton import Bounds, Constraints
 from symplant.estimation.loads import Loads, disturbed_states, loaded_onset, with_loads
 from symplant.estimation.noise import Noise
 from symplant.estimation.onsets import Onset, tracked_onset
-from symplant.estimation.optimiser import FINE, Effort, Estimate, Tuning, estimate
+from symplant.estimation.optimiser import FINE, Effort, Estimate, Tuning, estimate, maximised
+from symplant.estimation.likelihood import set_up
 from symplant.estimation.residuals import FAINT, disturbed_share, lasting
 from symplant.estimation.steps import Damped, Steps
 from symplant.statespace.system import System
@@ -23,6 +24,7 @@ _STEPS = 30
 _TOLERANCE = 0.03  # of the cost, which is a sixth of a standard error
 _LOAD_SHARES = (1 / 4, 1 / 16, 1 / 64)  # of a recording: the time constants that are tried
 _FOR_LOADS, _LEEWAY = 4.0, 2.0  # of the cost: what they have to gain, and what quicker ones have to gain beyond that
+_EXACT, _FINEST = 1e-3, 1e-4  # the mean square of the innovations of a log without noise; the integrator's accuracy then
 _BY_CHANCE = 0.01  # how often a right model is taken for a wrong one
 
 
@@ -121,4 +123,12 @@ class Settling:
 
     def _estimate(self, system: System, onset: Onset, tuning: Tuning) -> Estimate:
         steps: Steps = Damped(self.constraints(system, onset.noise))
-        return estimate(system, self.data, onset, Effort(self.steps, _TOLERANCE, tuning, FINE, True, self.jobs), steps)
+        effort = Effort(self.steps, _TOLERANCE, tuning, FINE, True, self.jobs)
+        found = estimate(system, self.data, onset, effort, steps)
+        if not (system.continuous and found.cost < math.inf and np.mean(found.filter.innovations**2) < _EXACT):
+            return found
+        # The errors are far below the least noise, so they may be nothing but the integrator's.
+        likelihood, point = set_up(found.system, self.data, found.onset, _FINEST, self.jobs)
+        likelihood.filter.may_be_stiff = found.filter.is_stiff
+        finer = maximised(likelihood, point, found.noise, effort._replace(tuning=Tuning.NONE), steps)
+        return finer if finer.cost < math.inf else found

@@ -32,7 +32,9 @@ def noise_step(source: Filter, innovations: Floats, variances: Floats, floors: F
     adjoints, present = source.adjoints(innovations), variances[is_tuned]
     squares = adjoints.squares[lines] * present[:, None]
     found, expected = squares[:, 0] + 1e-40, squares[:, 1:].mean(axis=1) + 1e-40
-    responses = source.responses(source.forcing(lines, lines, lines, adjoints.before, adjoints.after))
+    responses = source.responses(
+        source.forcing(lines, lines, lines, adjoints.before, adjoints.after, size + len(floors))
+    )
     flat = responses.reshape(-1, responses.shape[2])
     # In units of the present variances, and as it would be if the errors had the expected size.
     units = present * np.sqrt(expected / found)
@@ -58,10 +60,9 @@ def sensor_step(source: Filter, variances: Floats) -> Floats:
     return np.append(variances[: -len(sensors)], np.maximum(sensors, source.data.least_variances))
 
 
-def common_step(source: Filter, variances: Floats) -> Floats:
+def common_step(innovations: Floats, variances: Floats, floors: Floats) -> Floats:
     """One factor on all variances, which leaves the gains as they are, gives the errors their expected size."""
-    floors, count = source.data.least_variances, max(int(source.segmentation.counts.sum()), 1)
-    stepped = variances * float(np.sum(source.innovations**2)) / count
+    stepped = variances * max(float(np.sum(innovations**2)) / max(int(np.count_nonzero(innovations)), 1), 1e-6)
     stepped[-len(floors) :] = np.maximum(stepped[-len(floors) :], floors)
     return stepped
 

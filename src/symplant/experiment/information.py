@@ -8,13 +8,12 @@ import numpy as np
 
 from symplant.base.arrays import Floats
 from symplant.estimation.data import Data
+from symplant.estimation.from_rest import filtered
 from symplant.estimation.lanes.filter import Filter
-from symplant.estimation.likelihood import filtered
 from symplant.estimation.noise import Noise
-from symplant.estimation.terms import responses_to
+from symplant.estimation.terms import Column, responses_to
 from symplant.experiment.prior import Prior, inverse
 from symplant.experiment.rivals import DECISIVE, Rival, evidence
-from symplant.expr import Expr
 from symplant.statespace.system import System
 
 # Against the constants, this is what the missing terms count for together, and so do the rivals.
@@ -45,7 +44,7 @@ class Recordings:
             system, Data(system.states, system.inputs, table.reshape(-1, width + 1), places > 0, {}, self.dt), noise
         )
 
-    def normal_equations(self, system: System, noise: Noise, terms: Sequence[tuple[str, Expr]] = ()) -> Floats:
+    def normal_equations(self, system: System, noise: Noise, terms: Sequence[Column] = ()) -> Floats:
         """For each recording: by the parameters, by the weights of further terms, and by the errors."""
         rows, _, count = self.futures.shape
         width = len(system.signals) * (len(system.signals) + len(system.parameters)) + len(terms)
@@ -104,8 +103,8 @@ class Criterion:
         return replace(self, rivals=[self.rivals[at] for at in left]), [known[0], *(known[1 + at] for at in left)]
 
     @cached_property
-    def _columns(self) -> list[tuple[str, Expr]]:
-        return [(missing.signal, body) for missing in self.prior.missing for body in missing.bodies]
+    def _columns(self) -> list[Column]:
+        return [Column.added_to(missing.signal, body) for missing in self.prior.missing for body in missing.bodies]
 
 
 def _log_determinant(matrices: Floats) -> Floats:

@@ -49,7 +49,7 @@ def best_cascade(problem: Problem, first: Candidate, poles: np.ndarray, bar: Flo
         return _Cascade(*(tuple(own for own, at in zip(sections, sides, strict=True) if at == side) for side in (0, 1)))
 
     found = tried([divided(sides) for sides in product((0, 1), repeat=len(sections))] if sections else [])
-    if not found or np.nanmean(found[0][1].estimate.filter.errors ** 2) > bar[0]:
+    if not found or np.nanmean(found[0][1].predictions.errors ** 2) > bar[0]:
         return None
     moves = 0
     while not (found[0][1].is_adequate or problem.deadline.is_past()):
@@ -81,7 +81,7 @@ def _estimated(problem: Problem, first: Candidate, cascade: _Cascade) -> Fit | N
     candidate, parameters = replace(candidate, offered=offered, noise=noise), candidate.template.parameters
     # With the filters as they are, the rest is linear regression.
     held = candidate.with_template(parameters=tuple(own._replace(is_fixed=True) for own in parameters))
-    fit = problem.fit(held, problem.likelihood, ROUGH._replace(rounds=2))
+    fit = problem.fit(held, problem.likelihood, ROUGH._replace(steps=2))
     return fit and problem.fit(fit.candidate.with_template(parameters=parameters), problem.likelihood, FINE)
 
 

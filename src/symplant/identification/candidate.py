@@ -7,9 +7,11 @@ from functools import cached_property
 from itertools import count
 from typing import NamedTuple
 
-from symplant.estimation.filtering import Column
+from symplant.estimation.from_rest import Trail
 from symplant.estimation.noise import Noise
-from symplant.expr import Expr, derivative, number, variable
+from symplant.estimation.terms import Column
+from symplant.expr import Expr, call, derivative, number, variable
+from symplant.expr.tree import DELAY
 from symplant.statespace.system import Parameter, System
 
 ONE, ZERO = number(1), number(0)
@@ -56,6 +58,10 @@ class Candidate:
     offered: Mapping[str, tuple[Expr, ...]] = field(default_factory=dict)  # by slot, the signals that terms may read
     is_linear: bool = False  # no other terms are to be added
     menus: Mapping[str, tuple[Expr, ...]] = field(default_factory=dict)  # the only terms that some slots may have
+    dead_times: Mapping[str, Expr] = field(
+        default_factory=dict
+    )  # by input, the constant for the seconds by which it is late
+    trail: Trail | None = None  # of the estimate that it comes from
 
     @classmethod
     def empty(cls, frame: System, noise: Noise) -> "Candidate":
@@ -85,10 +91,18 @@ class Candidate:
     @cached_property
     def system(self) -> System:
         """Its parameters are the free terms' weights, and then those of the template that are in use."""
-        filled = self.template.substituted(self.sums)
+        filled = self.with_delays(self.template.substituted(self.sums))
         used = {leaf.name for leaf in filled.variables()}
         weights = (Parameter(f" weight {place}", term.weight) for place, term in enumerate(self.free_terms))
         return replace(filled, parameters=(*weights, *(own for own in self.template.parameters if own.name in used)))
+
+    def with_delays(self, system: System) -> System:
+        """Terms read a late input at the nearest sample, for which its dead time stands in here."""
+        return system.substituted(self._delays(system.variables())) if self.dead_times else system
+
+    def _delays(self, leaves: Iterable[Expr]) -> dict[Expr, Expr]:
+        late = (leaf for leaf in leaves if leaf.name in self.dead_times)
+        return {leaf: call(DELAY, variable(leaf.name), self.dead_times[leaf.name]) for leaf in late}
 
     @cached_property
     def memory(self) -> list[Expr]:
@@ -167,7 +181,16 @@ class Candidate:
         return any(sum(leaf in body.variables() for body in bent) > 1 for leaf in self.offered.get(name, ()))
 
     def column(self, term: Term) -> Column:
-        return Column(term.body, self._gains[term.slot])
+        gains = self._gains[term.slot]
+        if not self.dead_times:
+            return Column(term.body, gains)
+        delays = self._delays(Expr("", (term.body, *(gain for _, gain in gains))).variables())
+        return Column(term.body.substitute(delays), tuple((name, gain.substitute(delays)) for name, gain in gains))
+
+    @cached_property
+    def structural(self) -> set[str]:
+        """The names of the constants that belong to no single term."""
+        return {leaf.name for leaf in (*self.template.variables(), *self.dead_times.values())}
 
     @cached_property
     def _gains(self) -> dict[str, tuple[tuple[str, Expr], ...]]:

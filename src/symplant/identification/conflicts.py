@@ -19,7 +19,7 @@ def warn_of_contradicted_priors(pipeline: Pipeline, result: Result) -> None:
     if (free := validation.sketched(pipeline.brief.first(validation.problem, system.continuous))) is None:
         return
     data, usual, other = problem.data, result.chosen.noise.usual, free.fit.estimate.system.numeric
-    errors = dict(zip(data.states, free.fit.estimate.filter.tape.errors.T, strict=True))
+    errors = dict(zip(data.states, free.fit.predictions.tracking.errors.T, strict=True))
     for (subject, held), (_, change) in zip(priors.changes(system, usual), priors.changes(other, usual), strict=True):
         constraints = priors.constraint_set(subject, [*held.variables(), *change.variables()])
         rows = data.rows_with(1 - min(leaf.shift for leaf in constraints.leaves))

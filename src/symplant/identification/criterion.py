@@ -6,10 +6,9 @@ from functools import cached_property
 
 import numpy as np
 
-from symplant.base.arrays import Floats
+from symplant.base.arrays import Bools, Floats
 from symplant.estimation.data import Data
-from symplant.estimation.filtering import Filter, Visits
-from symplant.identification.diagnosis.modes import AMPLIFICATION
+from symplant.estimation.predictions import Predictions, Windows, scored_in
 
 _WINDOWS_IN_A_LOG = 12
 _LEAST_HORIZON, _LONGEST_HORIZON = 4, 250  # rows
@@ -23,19 +22,24 @@ _TRUSTED_ROWS = 300  # one-step errors that are not white count as no more indep
 
 @dataclass(frozen=True, eq=False)
 class Criterion:
-    """-2 log likelihood of the errors at these visits, each signal's counted by its weight."""
+    """-2 log likelihood of the errors of one step or of these windows, each signal's counted by its weight."""
 
-    visits: Visits
+    data: Data
+    windows: Windows | None = None
     horizon: int = 1
     weights: Floats | None = None
     caution: float = 1.0  # how many times over a term has to earn its price
     doubts_slow_signals: bool = False
     compares_forms: bool = False  # a term then has the same price in every form
 
+    @property
+    def is_scored(self) -> Bools:
+        return scored_in(self.windows.data if self.windows else self.data)
+
     @cached_property
     def samples(self) -> float:
         """The independent errors of a typical signal."""
-        counts = self.visits.is_scored.sum(axis=0) * (1.0 if self.weights is None else self.weights)
+        counts = self.is_scored.sum(axis=0) * (1.0 if self.weights is None else self.weights)
         return max(float(np.median(counts)) / self.caution, 2.0)
 
     def cautious(self, is_white: bool) -> "Criterion":
@@ -48,20 +52,22 @@ class Criterion:
     def simulation(cls, data: Data, lead: int, horizon: int, overlaps: bool) -> "Criterion":
         """Windows that start from the filter's estimate, after the first `lead` rows of each stretch."""
         return cls(
-            Visits.simulating(data, *data.tile(lead, horizon, max(1, horizon // _OVERLAP if overlaps else horizon))),
+            data,
+            Windows(data, *data.tile(lead, horizon, max(1, horizon // _OVERLAP if overlaps else horizon))),
             horizon,
             doubts_slow_signals=True,
         )
 
-    def weighted_like(self, source: Filter) -> "Criterion":
+    def weighted_like(self, source: Predictions) -> "Criterion":
         """A simulation's errors last, so they count once for each time that they take to change (Bartlett, 1946)."""
-        ahead = self.visits.ahead
+        assert self.windows is not None
+        ahead = self.windows.ahead
         table = np.zeros((np.count_nonzero(ahead == 1), self.horizon, source.innovations.shape[1]))
         table[np.cumsum(ahead == 1)[ahead > 0] - 1, ahead[ahead > 0] - 1] = np.nan_to_num(source.innovations[ahead > 0])
         power = np.sum(np.abs(np.fft.rfft(table, 2 * self.horizon, axis=1)) ** 2, axis=0)
         covariances = np.fft.irfft(power, axis=0)
         lasting = np.sum(covariances**2, axis=0) / np.maximum(covariances[0] ** 2, 1e-300)
-        repeats = np.count_nonzero(ahead) / max(len(np.unique(self.visits.rows[ahead > 0])), 1)
+        repeats = np.count_nonzero(ahead) / max(len(np.unique(self.windows.rows[ahead > 0])), 1)
         return self.with_weights(1 / (max(repeats, 1.0) * np.maximum(lasting, 1.0)))
 
     def with_weights(self, weights: Floats) -> "Criterion":
@@ -90,17 +96,3 @@ def usual_horizon(data: Data) -> int:
 def within_reach(horizon: int, predictable: float) -> int:
     """A power of two, if the plant cannot be predicted for the whole horizon."""
     return horizon if predictable >= horizon else 2 ** int(math.log2(max(predictable, 1.0)))
-
-
-def predictable_rows(source: Filter) -> float:
-    """How long the system takes to amplify a small difference, from the eigenvalues of its steps along the log."""
-    transitions, code = source.tape.transitions, source.compiled.code
-    sampled = np.nan_to_num(transitions[:: 1 + len(transitions) // 64], posinf=0.0, neginf=0.0)
-    shifts = np.broadcast_to(
-        np.eye(transitions.shape[2])[code.sources], (len(sampled), len(code.sources), transitions.shape[2])
-    )
-    if sampled.size == 0:
-        return math.inf
-    radii = np.abs(np.linalg.eigvals(np.concatenate([sampled, shifts], axis=1))).max(axis=1)
-    growth = np.mean(np.log(np.maximum(radii, 1.0))) * len(transitions) / len(source.schedule.rows)
-    return math.log(AMPLIFICATION) / growth if growth > 0 else math.inf

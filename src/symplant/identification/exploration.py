@@ -129,6 +129,33 @@ class Exploration:
         fit = self._climbed(entry.fit)
         return entry if fit is entry.fit else self._best([entry, *self._developed([fit.candidate])]) or entry
 
+    def _between_samples(self, entry: Entry) -> Entry | None:
+        """With the dead times that fall between two samples; None if there are none.
+
+        Where the nearest sample stands in for one, the errors after each change of the input pass for a curve.
+        """
+        problem, fit, system = self.problem, entry.fit, entry.fit.candidate.system
+        is_open = self.pairs is None and not self.brief.start and not problem.priors.statements
+        if not (system.continuous and is_open) or problem.deadline.is_past():
+            return None
+        in_outputs = {leaf.name for name in system.outputs for leaf in system[name].variables()}
+        for name in problem.controls:
+            taps = [leaf for leaf in system.variables() if leaf.name == name]
+            if len(taps) == 1 and name not in {*self.brief.delays, *fit.candidate.dead_times, *in_outputs}:
+                # Just off the sample, since the derivative by a dead time jumps there.
+                starts = [
+                    history.with_dead_time(fit.candidate, name, rows, problem.data.dt)
+                    for rows in (-taps[0].shift - 0.1, 0.1 - taps[0].shift)
+                    if rows > 0
+                ]
+                fit = min(
+                    [fit, *filter(None, (problem.fit(start, problem.likelihood, ROUGH) for start in starts))],
+                    key=self._score,
+                )
+        if fit is entry.fit or not fit.is_white:
+            return None
+        return self._best(self._developed([fit.candidate]))
+
     def _timed(self, start: Candidate) -> Fit | None:
         # A model that lacked a state has put its sensors' noise down to disturbances, and would be slow to undo that.
         first = self._start.noise.sensor
@@ -143,7 +170,10 @@ class Exploration:
     def _climbed(self, fit: Fit) -> Fit:
         """To the dead times with the best likelihood, in steps that halve."""
         problem = self.problem
-        used = {leaf.name for leaf in fit.candidate.system.variables()} - self.brief.delays.keys()
+        used = {leaf.name for leaf in fit.candidate.system.variables()} - {
+            *self.brief.delays,
+            *fit.candidate.dead_times,
+        }
         for name in (name for name in problem.controls if name in used and self._dead_times[name] > 0):
             stride, tried = max(self._dead_times[name] // 3, 1), {history.delays_of(fit.candidate)[name]}
             while stride and not problem.deadline.is_past():

@@ -80,7 +80,6 @@ def alternative(final: Final, horizon: int, is_named: bool = False, mask: Bools 
         places = named_for_terms(equations, places)
         system = with_loads(parametrised(equations, places), final.loads, found.data.dt)
         found = estimate(system, found.data, found.onset, Effort(0, 1.0, accuracy=FINE))
-    equations = replace(equations, longest_step=None)
     warmup = warmup_rows(equations, noise, found.data, horizon)
     return Alternative(
         equations, {}, noise, warmup, places, precision_of(found, mask) if found.cost < math.inf else None

@@ -14,6 +14,7 @@ from symplant.identification.feedback import Loop, residuals
 _LONGEST_DELAY, _LONGEST_ORDER = 60, 10
 _SAMPLED_ROWS = 3_000
 _CLEAR = 0.03  # of the squared error that is left: what a dead time or a further lag has to remove
+_FEW_ROWS = 4
 
 
 def dead_times(data: Data, controls: Sequence[str]) -> dict[str, int]:
@@ -60,6 +61,18 @@ def delayed(candidate: Candidate, delays: Mapping[str, int]) -> Candidate:
         if leaf.name in delays
     }
     return candidate.renamed(moved)
+
+
+def with_dead_time(candidate: Candidate, name: str, rows: float, dt: float) -> Candidate:
+    """The dead time of this input becomes a constant, which may be any number of seconds."""
+    grown, constant = candidate.with_constant(rows * dt, 0.0, (2 * rows + _FEW_ROWS) * dt)
+    return replace(grown, dead_times={**candidate.dead_times, name: constant})
+
+
+def in_whole_samples(candidate: Candidate, name: str, dt: float) -> Candidate:
+    rows = round(candidate.numeric(candidate.dead_times[name]).value / dt)
+    others = {other: constant for other, constant in candidate.dead_times.items() if other != name}
+    return delayed(replace(candidate, dead_times=others), {name: rows})
 
 
 def delays_of(candidate: Candidate) -> dict[str, int]:

@@ -1,6 +1,5 @@
 """What is known of the equations before any search: from a starting model, and from priors that state it."""
 
-import math
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
@@ -100,13 +99,11 @@ def with_start(candidate: Candidate, start: System) -> Candidate:
         *map(variable, template.inputs),
     ]
     leaves += [leaf for leaf in start.variables() if leaf.shift]
-    step = template.longest_step and min(start.longest_step or math.inf, template.longest_step)
     grown = candidate.with_template(
         right_sides=tuple(sides),
         hidden=start.hidden,
         outputs=start.outputs,
         parameters=start.parameters,
-        longest_step=step,
     )
     offered = {
         name: tuple(leaf for leaf in leaves if leaf.shift <= 0 or name not in start.outputs)

@@ -39,7 +39,7 @@ def linear_twin(fit: Fit, data: Data, is_stated: bool) -> Candidate:
 def _plane(fit: Fit, term: Term, data: Data) -> list[Term]:
     body = fit.candidate.numeric(term.body)
     bodies = [ONE, *(leaf for leaf in body.variables() if leaf.name not in data.periods)]
-    values = fit.estimate.filter.evaluate([body, *bodies])
+    values = fit.predictions.evaluate([body, *bodies])
     values = values[:, np.isfinite(values).all(axis=0)]
     units = np.maximum(np.abs(values[1:]).max(axis=1, initial=0.0), 1e-300)
     weights = np.linalg.lstsq(values[1:].T / units, term.weight * values[0], rcond=1e-8)[0] / units

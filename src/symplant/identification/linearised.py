@@ -30,11 +30,12 @@ class Linearised:
             [*candidate.free_terms, *spares],
         )
         own, count = len(candidate.free_terms), len(candidate.system.parameters)
-        in_template = {leaf.name for leaf in candidate.template.variables()}
         constants = enumerate(candidate.constants, own)
-        moving = [place for place, one in constants if one.name in in_template and one.low < one.value < one.high]
+        moving = [
+            place for place, one in constants if one.name in candidate.structural and one.low < one.value < one.high
+        ]
         order = np.array([*range(own), *range(count, count + len(spares)), *moving], np.int64)
-        whole = fit.estimate.filter.normal_equations(list(map(candidate.column, spares)))[0]
+        whole = fit.predictions.normal_equations(list(map(candidate.column, spares)))
         lengths = np.sqrt(np.diag(whole))[order]
         self._units = np.where(lengths > 0, lengths, np.inf)
         self._start = lengths * np.append(candidate.system.values[:own], np.zeros(len(order) - own))

@@ -95,7 +95,7 @@ def coupled(problem: Problem, weak: WeakForm, candidate: Candidate, pairs: Mappi
 
 def _evidence(fit: Fit) -> dict[str, float]:
     """By how much the cost would rise without each constant."""
-    hessian, system = fit.estimate.filter.normal_equations()[0][:-1, :-1], fit.estimate.system
+    hessian, system = fit.predictions.normal_equations()[:-1, :-1], fit.estimate.system
     variances = np.diag(solved(hessian, np.eye(len(hessian))))
     return {own.name: own.value**2 / variance for own, variance in zip(system.parameters, variances, strict=True)}
 

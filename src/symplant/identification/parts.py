@@ -10,9 +10,9 @@ import numpy as np
 
 from symplant.base.arrays import Floats
 from symplant.estimation.data import Data
-from symplant.estimation.estimate import Effort
-from symplant.estimation.filtering import Filter
 from symplant.estimation.noise import Noise
+from symplant.estimation.optimiser import Effort
+from symplant.estimation.smoothing import smoothed_states
 from symplant.expr import Expr, variable
 from symplant.identification import hidden
 from symplant.identification.candidate import Candidate, Term, slot
@@ -33,9 +33,7 @@ def smoothed(problem: Problem, name: str) -> Floats:
     alone = Problem(data, problem.library, {}, deadline=problem.deadline)
     if (fit := alone.fit(hidden.with_slopes(start, [name], data), alone.likelihood, _NOISE_ONLY)) is None:
         return np.nan_to_num(data.measured[:, 0])
-    source = Filter(fit.estimate.system, alone.likelihood.visits, smooths=True)
-    source.run(np.zeros(0), fit.estimate.noise)
-    return source.smoothed_states()[variable(name)]
+    return smoothed_states(fit.estimate)[:, 0]
 
 
 def kinematic_pairs(data: Data, courses: Floats) -> dict[str, str]:
@@ -95,8 +93,7 @@ def joined(first: Candidate, parts: Sequence[Candidate]) -> Candidate:
         is_open = all(slot(name) in first.template[name].nodes() for name in part.template.states)
         if is_open and not part.template.outputs:
             whole = _with_part(whole, part)
-    steps = [own.template.longest_step for own in (first, *parts) if own.template.longest_step]
-    return whole.with_template(longest_step=min(steps, default=None))
+    return whole
 
 
 def _with_part(whole: Candidate, part: Candidate) -> Candidate:

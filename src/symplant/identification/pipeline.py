@@ -72,6 +72,7 @@ class Pipeline:
             loops(self.prepared.data),
             self.priors,
             Deadline(settings.seconds),
+            may_be_stiff=settings.start is not None,
         )
         is_short = (
             bool(self.brief.orders)
@@ -103,7 +104,7 @@ class Pipeline:
 
     def finished(self, entry: Entry, last: Fit | None = None) -> Result:
         """Estimate the constants on all rows, unless the `last` estimate is given, and add the notes."""
-        prepared, searched, source = self.prepared, self.validation.problem, entry.fit.estimate.filter
+        prepared, searched, source = self.prepared, self.validation.problem, entry.fit.predictions
         if (
             searched.data is prepared.data
             and last is None
@@ -114,7 +115,7 @@ class Pipeline:
         system, mask = on_rows(plain, self.stride).system, None
         problem = on_all_rows(searched, prepared.data, system, self.brief.settings.seed)
         if last is not None:
-            data = last.estimate.filter.visits.data
+            data = last.estimate.data
             system, problem, mask = last.estimate.system, replace(searched, data=data), data.mask
         horizon, settling = (
             self.validation.common_horizon([entry]),
@@ -297,5 +298,5 @@ class Pipeline:
 
 def _simulated_rows(entry: Entry, stride: int) -> int | None:
     """The rows of the simulations that its constants were estimated on; None for the likelihood."""
-    visits = entry.final.estimate.filter.visits
-    return int(visits.ahead.max()) * stride if visits.has_simulations else None
+    windows = entry.final.predictions.windows
+    return None if windows is None else int(windows.lengths.max()) * stride

@@ -7,14 +7,16 @@ from functools import cached_property
 
 import numpy as np
 
-from symplant.base.arrays import Floats
+from symplant.base.arrays import Bools, Floats
 from symplant.base.workers import Deadline
 from symplant.estimation.data import Data
-from symplant.estimation.estimate import Effort, Estimate, estimate
-from symplant.estimation.filtering import Filter, Visits
-from symplant.estimation.gauss_newton import Constraints
-from symplant.estimation.kernels import OUTLIER
+from symplant.estimation.from_rest import Trail, from_rest
+from symplant.estimation.gauss_newton import Bounds, Constraints, bounds_of
+from symplant.estimation.optimiser import Effort, Estimate, Tuning, maximised
+from symplant.estimation.predictions import Predictions
 from symplant.estimation.residuals import FAINT, LAGS, WHITE, are_white
+from symplant.estimation.simulation import simulated
+from symplant.estimation.steps import Damped
 from symplant.expr import Expr
 from symplant.identification.candidate import CURVE, Candidate, Term
 from symplant.identification.constraints import Priors
@@ -23,71 +25,63 @@ from symplant.identification.feedback import Loop
 from symplant.identification.known_terms import with_mirror_images, with_plain_terms
 from symplant.identification.library import Library
 from symplant.identification.penalty import doubts, independent_looks, menu_price, term_price
+from symplant.realtime.kalman import OUTLIER
 from symplant.search.problem import DEFAULT_TERMS
-from symplant.statespace.schemes import MAX_SUBSTEPS
+from symplant.statespace.system import System
 
 AS_IT_IS, ROUGH, BRISK, FINE = Effort(0, 1.0), Effort(3, 1.0), Effort(7, 3.0), Effort(12, 0.5)
 _TRACE = 2e-3  # of the squared steps: a disturbance that only makes up for the filter's own linearisation
 _USUAL_CANCELLATION = 3.0  # as between the terms of a double well
-_COARSE = 0.1  # of the errors' variance
-_FEW_POINTS, _MOST_POINTS = 8_000, 40_000  # substeps in one pass of a search
 
 
 @dataclass(frozen=True, eq=False)
 class Fit:
     candidate: Candidate  # with the estimate's values and noise
-    estimate: Estimate
+    estimate: Estimate  # of the filter through all rows
+    predictions: Predictions
     cost: float  # as if every reading had been scored, and with the charge for soft priors
+    plain_cost: float  # without those
+    has_converged: bool
     may_feed_through: bool = False  # an input seems to act within its own row, rather than to answer to that row
 
     @cached_property
     def is_outlier(self) -> np.ndarray:
-        return np.abs(self.estimate.filter.innovations) > 0.999 * OUTLIER
+        return np.abs(self.predictions.innovations) > 0.999 * OUTLIER
 
     @cached_property
     def is_white(self) -> bool:
-        return are_white(self.estimate.filter.innovations)
+        return are_white(self.predictions.innovations)
 
     @cached_property
     def is_adequate(self) -> bool:
         """Whether sensor noise alone explains the errors: they are white, owe nothing to the inputs, and the filter
         needs no disturbances."""
-        source, noise = self.estimate.filter, self.estimate.noise
-        if source.visits.has_simulations or not self.is_white or self._follows_inputs():
+        source, noise = self.predictions, self.estimate.noise
+        if source.windows or not self.is_white or self._follows_inputs():
             return False
-        span = source.visits.data.dt if source.system.continuous else 1.0
+        span = self.estimate.data.dt if self.estimate.system.continuous else 1.0
         if all(noise.process[name] * span <= _TRACE * np.mean(np.diff(own) ** 2) for name, own in self.courses.items()):
             return True
-        calm = Filter(source.system, source.visits, self.candidate.memory)
-        cost = calm.run(
-            source.values, replace(noise, process={name: 1e-3 * own for name, own in noise.process.items()})
-        )
-        return bool(cost < source.run(source.values, noise) + WHITE + FAINT * source.schedule.is_scored.sum())
+        calm = replace(noise, process={name: 1e-3 * variance for name, variance in noise.process.items()})
+        found = self.estimate
+        likelihood, point = from_rest(found.system, found.data, calm, ~source.is_scored, self.candidate.trail, False)
+        bar = self.plain_cost + WHITE + FAINT * source.is_scored.sum()
+        return bool(likelihood.evaluate(point, bar)[0] < bar)
 
     def _follows_inputs(self) -> bool:
         """Whether the errors are correlated with the latest changes of the inputs."""
-        source = self.estimate.filter
-        data, errors = source.visits.data, source.innovations
+        source = self.predictions
+        data, errors = self.estimate.data, source.innovations
         moves = np.nan_to_num(np.diff(data.applied, axis=0, prepend=np.nan)) * data.follows[:, None]
         moves /= np.maximum(np.linalg.norm(moves, axis=0), 1e-300)
         lags = range(not self.may_feed_through, min(LAGS, len(moves)))
         echoes = sum(np.sum((moves[: len(moves) - lag].T @ errors[lag:]) ** 2, axis=0) for lag in lags)
         return bool(np.any(echoes > 2 * LAGS * len(data.inputs) + WHITE + FAINT * len(data)))
 
-    def change_with_step(self, step: float) -> float:
-        """What another step of the integrator does to the errors, as a share of their variance."""
-        source = self.estimate.filter
-        other = Filter(replace(self.estimate.system, longest_step=step), source.visits, self.candidate.memory)
-        other.coasting = source.coasting
-        other.run(source.values, self.estimate.noise)
-        changes = np.nan_to_num(other.innovations - source.innovations, nan=OUTLIER)
-        return float(np.mean(changes**2, axis=0).max())
-
     @cached_property
     def courses(self) -> dict[str, Floats]:
         """Of the dynamic states, as the filter sees them."""
-        source = self.estimate.filter
-        return dict(zip(source.system.dynamic, source.tape.states[source.visits.ahead == 0].T, strict=False))
+        return dict(zip(self.estimate.system.dynamic, self.predictions.tracking.states.T, strict=False))
 
     @cached_property
     def ranges(self) -> dict[str, tuple[float, float]]:
@@ -105,7 +99,7 @@ class Fit:
                 groups.setdefault((term.slot, leaves[0]), []).append(term)
         nats = 0.0
         for terms in (own for own in groups.values() if len(own) > 1):
-            parts = np.nan_to_num(self.estimate.filter.evaluate([term.weight * term.body for term in terms]))
+            parts = np.nan_to_num(self.predictions.evaluate([term.weight * term.body for term in terms]))
             ratio = parts.std(axis=1).sum() / (parts.sum(axis=0).std() + 1e-300)
             nats += len(terms) * math.log(max(np.nan_to_num(ratio) / _USUAL_CANCELLATION, 1.0))
         return nats
@@ -124,14 +118,15 @@ class Problem:
     deadline: Deadline = field(default_factory=lambda: Deadline(None))
     meets_soft: bool = False  # whether soft priors bind as the others do
     is_noise_known: bool = False
+    may_be_stiff: bool = False  # as equations that the user wrote; a trial step of a search is better given up
 
     @cached_property
     def likelihood(self) -> Criterion:
         """A row that repeats the last one in every signal tells nothing of the noise, so it does not count."""
-        data = self.data
+        data = self.data.driven if np.isnan(self.data.applied).any() else self.data
         if data.mask is None and not data.is_new.all():
-            data = replace(data, mask=np.repeat(data.is_new[:, None], len(data.states), axis=1))
-        return Criterion(Visits.one_step(data))
+            data = data.with_measured(np.where(data.is_new[:, None], data.measured, np.nan))
+        return Criterion(data)
 
     @cached_property
     def floors(self) -> Floats:
@@ -168,67 +163,53 @@ class Problem:
         if found is None or all(term.weight or term.is_kept for term in found.candidate.terms):
             return found
         used = found.candidate.with_terms(term for term in found.candidate.terms if term.weight or term.is_kept)
-        return self._fit(used, criterion, AS_IT_IS, steps) if effort.rounds else found
+        return self._fit(used, criterion, AS_IT_IS, steps) if effort.steps else found
 
     def as_it_is(self, candidate: Candidate, criterion: Criterion) -> Fit | None:
         """One run of the filter, in which nothing is tuned or checked."""
-        found = estimate(
-            candidate.system,
-            criterion.visits,
-            candidate.noise,
-            None,
-            AS_IT_IS,
-            None,
-            candidate.memory,
-            criterion.weights,
-        )
-        return Fit(candidate, found, found.cost) if found.cost < math.inf else None
+        values = np.array(candidate.system.values)
+        return self._estimated(candidate, criterion, AS_IT_IS, Bounds(values, values))
+
+    def _estimated(self, candidate: Candidate, criterion: Criterion, effort: Effort, steps: Constraints) -> Fit | None:
+        system, data, noise = candidate.system, self.likelihood.data, candidate.noise
+        is_scored = self.likelihood.is_scored & _is_predictable(system, data)[:, None]
+        likelihood, point = from_rest(system, data, noise, ~is_scored, candidate.trail, self.may_be_stiff)
+        if criterion.windows is None:
+            tuning = Tuning.NONE if self.is_noise_known or not effort.steps else Tuning.ALL
+            effort = effort._replace(tuning=tuning, may_be_far=candidate.trail is None)
+            found = maximised(likelihood, point, noise, effort, Damped(steps))
+            cost, has_converged, predictions = (
+                found.cost,
+                found.has_stopped,
+                Predictions(likelihood.filter, likelihood.filter, is_scored),
+            )
+        else:
+            point, cost, has_converged, predictions = simulated(
+                likelihood, point, criterion.windows, criterion.weights, effort, steps
+            )
+            found = Estimate(
+                system.with_values(point.values), noise, cost, has_converged, Damped(steps), likelihood, point
+            )
+        if not cost < math.inf:
+            return None
+        candidate = replace(candidate.with_values(found.system.values), noise=found.noise, trail=Trail.of(found))
+        return Fit(candidate, found, predictions, cost, cost, has_converged)
 
     def _fit(self, candidate: Candidate, criterion: Criterion, effort: Effort, steps: Constraints | None) -> Fit | None:
-        visits, priors, system = criterion.visits, self.priors, candidate.system
+        priors, system = self.priors, candidate.system
         if priors.statements and steps is None:
             steps = priors.constraints(candidate, self.units, self.meets_soft, criterion.samples * len(system.states))
-        found = estimate(
-            system,
-            visits,
-            candidate.noise,
-            None if self.is_noise_known else self.floors,
-            effort,
-            steps,
-            candidate.memory,
-            criterion.weights,
-        )
-        if found.cost == math.inf or _has_pole(found):
+        fit = self._estimated(candidate, criterion, effort, steps or bounds_of(system))
+        if fit is None or _has_pole(fit):
             return None
-        candidate = replace(candidate.with_values(found.system.values), noise=found.noise)
-        if (finer := self.finer_step(Fit(candidate, found, found.cost))) is not None:
-            return self._fit(
-                candidate.with_template(longest_step=finer), criterion, effort, None if priors.statements else steps
-            )
-        cost, is_scored = found.cost, found.filter.schedule.is_scored
-        for signal in np.flatnonzero((skipped := visits.is_scored.sum(axis=0) - is_scored.sum(axis=0)) > 0):
-            precisions = found.filter.tape.precisions[is_scored[:, signal], signal]
-            cost += (
-                skipped[signal] * (1 - math.log(max(np.median(precisions), 1e-300))) if len(precisions) else math.inf
-            )
+        cost, is_scored, found = fit.cost, fit.predictions.is_scored, fit.estimate
+        for signal in np.flatnonzero((skipped := criterion.is_scored.sum(axis=0) - is_scored.sum(axis=0)) > 0):
+            weights = fit.predictions.scored.weights[is_scored[:, signal], signal]
+            cost += skipped[signal] * (1 - 2 * math.log(max(np.median(weights), 1e-150))) if len(weights) else math.inf
         if priors.has_soft:
             cost += priors.soft_penalty(found.system.numeric, found.noise.usual, self.units, FAINT)
         may_feed_through = any(loop.acts_at_once for loop in self.loops.values())
-        return Fit(candidate, found, cost, may_feed_through) if cost < math.inf else None
-
-    def finer_step(self, fit: Fit) -> float | None:
-        """Half the Runge-Kutta step, if that changes the errors. The integrator's error would be fitted as physics."""
-        system, coarse = fit.estimate.system, fit.estimate.filter
-        step, points = (system.longest_step or self.data.dt) / 2, int(coarse.schedule.points[-1])
-        if not (system.continuous and any(system.values)) or coarse.visits.has_simulations or self.deadline.is_past():
-            return None
-        if 2 * points > max(_MOST_POINTS, 4 * len(coarse.schedule.rows)) or self.data.dt > step * MAX_SUBSTEPS * 1.01:
-            return None
-        # A model that is wrong anyway gains little from being integrated well.
-        change = fit.change_with_step(step)
-        is_cheap = 2 * points <= max(_FEW_POINTS, 2 * len(coarse.schedule.rows))
-        is_felt = change > FAINT / 2 and (fit.is_white if is_cheap else fit.is_adequate)
-        return step if change > _COARSE or is_felt else None
+        return replace(fit, cost=cost, may_feed_through=may_feed_through) if cost < math.inf else None
 
     def offers(self, fit: Fit, name: str) -> list[Expr]:
         candidate = fit.candidate
@@ -247,7 +228,7 @@ class Problem:
         """A slow disturbance can pass for any function of a slow signal, so such a term has to earn its price on as few
         independent errors as that signal has independent values."""
         candidate, factor = fit.candidate, criterion.caution
-        if candidate.has_history and criterion.visits.has_simulations and not criterion.compares_forms:
+        if candidate.has_history and criterion.windows and not criterion.compares_forms:
             # Terms in past samples are no physics anyway, so more of them cost little in readability.
             factor = math.sqrt(factor)
         if criterion.doubts_slow_signals:
@@ -264,8 +245,7 @@ class Problem:
 
     def penalty(self, fit: Fit, criterion: Criterion) -> float:
         candidate = fit.candidate
-        in_template = {leaf.name for leaf in candidate.template.variables()}
-        numbers = len(candidate.template.hidden) + sum(own.name in in_template for own in candidate.constants)
+        numbers = len(candidate.template.hidden) + sum(own.name in candidate.structural for own in candidate.constants)
         structure = criterion.caution * (numbers * math.log(criterion.samples) + 2 * fit.lost_digits)
         return structure + sum(self.price(fit, term, criterion) for term in candidate.free_terms)
 
@@ -277,12 +257,18 @@ class Problem:
         return dict(zip(self.data.inputs, map(independent_looks, self.data.applied.T), strict=True))
 
 
-def _has_pole(found: Estimate) -> bool:
+def _is_predictable(system: System, data: Data) -> Bools:
+    """For each row, whether the step to it looks no further back than its recording goes."""
+    return np.roll(data.shifted_rows(1 - system.order) >= data.row_extents[0], 1)
+
+
+def _has_pole(fit: Fit) -> bool:
     """Whether a learnt denominator changes its sign along the log."""
-    source, names = found.filter, {own.name for own in found.system.parameters}
+    source, found = fit.predictions, fit.estimate
+    names = {parameter.name for parameter in found.system.parameters}
     below = [node.args[1] for node in Expr("", found.system.right_sides).nodes() if node.op == "div"]
     below = [own for own in below if any(leaf.name not in names for leaf in own.variables())]
-    if not below or source.visits.has_simulations or not any(name.startswith(" weight") for name in names):
+    if not below or source.windows or not any(name.startswith(" weight") for name in names):
         return False
     values = source.evaluate(below)
     return bool(np.any((values.min(axis=1) <= 0) & (values.max(axis=1) >= 0)))

@@ -9,11 +9,12 @@ import numpy as np
 
 from symplant.base.arrays import Floats, Ints
 from symplant.base.workers import distribute, spread, worker_count
-from symplant.estimation.filtering import Filter
-from symplant.estimation.noise import Noise
+from symplant.estimation.optimiser import Estimate
+from symplant.estimation.smoothing import pushes_of, smoothed_states
+from symplant.estimation.terms import points_of, sampled
 from symplant.expr import Expr, variable
 from symplant.expr.program import Program
-from symplant.identification.candidate import ONE, Candidate, Term
+from symplant.identification.candidate import ONE, Candidate, Term, slot
 from symplant.identification.cleaning.excerpts import favouring_rare
 from symplant.identification.library import terms_of
 from symplant.identification.problem import ROUGH, Fit, Problem
@@ -44,47 +45,46 @@ class Samples(NamedTuple):
             return Program.compile(expressions, self.leaves)(self.points)
 
 
-def smoother(problem: Problem, fit: Fit) -> tuple[Filter, Noise]:
-    """After a run with enough disturbance for the states to follow the log where the present equations do not."""
+def smoother(problem: Problem, fit: Fit) -> Estimate:
+    """With enough disturbance for the states to follow the log where the present equations do not."""
     candidate, system, noise = fit.candidate, fit.estimate.system, fit.estimate.noise
     span, process = problem.data.dt if system.continuous else 1.0, {}
     for name, course in fit.courses.items():
         leeway = _LEEWAY * float(np.var(np.diff(course)[problem.data.follows[1:]])) / span
         process[name] = max(noise.process[name], leeway * bool(candidate.offered.get(name)))
-    source, noise = (
-        Filter(system, problem.likelihood.visits, candidate.memory, smooths=True),
-        replace(noise, process=process),
-    )
-    source.run(np.array(system.values), noise)
-    return source, noise
+    return (
+        problem.as_it_is(replace(candidate, noise=replace(noise, process=process)), problem.likelihood) or fit
+    ).estimate
 
 
 def weak_form(problem: Problem, fit: Fit) -> WeakForm:
-    source, noise = smoother(problem, fit)
-    courses = {leaf.name: course for leaf, course in source.smoothed_states().items() if not leaf.shift}
-    return WeakForm(problem.data, courses, noise.sensor, source.system.continuous)
+    found = smoother(problem, fit)
+    courses = dict(zip(found.system.dynamic, smoothed_states(found).T, strict=False))
+    return WeakForm(problem.data, courses, found.noise.sensor, found.system.continuous)
 
 
 def smoothed_samples(problem: Problem, fit: Fit, rows: Ints | None = None) -> Samples:
     """At the steps after these rows, or at all that count."""
-    candidate, system, (source, noise) = fit.candidate, fit.estimate.system, smoother(problem, fit)
-    states, adjoints = source.smoothed_states(), source.smoothing().adjoints
-    rows = np.flatnonzero(source.schedule.is_scored.any(axis=1)) - 1 if rows is None else rows
-    table = np.array(list(states.values())).reshape(len(states), len(problem.data))
-    at = (table[:, rows] + table[:, rows + 1]) / 2 if system.continuous and not system.outputs else table[:, rows]
-    leaves = (*states, *source.compiled.taps, *(variable(own.name) for own in system.parameters))
-    samples = Samples(
-        leaves, np.vstack([at, source.schedule.taps[rows].T, np.tile(source.values[:, None], len(rows))]), {}
-    )
+    candidate, found = fit.candidate, smoother(problem, fit)
+    system, noise, states, pushes = found.system.sampled, found.noise, smoothed_states(found), pushes_of(found)
+    rows = np.flatnonzero(fit.predictions.is_scored.any(axis=1)) - 1 if rows is None else rows
+    if system.continuous and not system.outputs:
+        states = (states + np.roll(states, -1, axis=0)) / 2
+    offered = (leaf for leaves in candidate.offered.values() for leaf in leaves)
+    known = (*system.state_vector, *map(variable, system.inputs), *system.variables())
+    leaves = tuple(dict.fromkeys([*known, *offered, *(variable(each.name) for each in system.parameters)]))
+    samples = Samples(leaves, points_of(found.filter, leaves, states)[:, rows], {})
     for name in candidate.offered:
         (signal, gain), *others = candidate.column(Term(name, ONE)).gains or [("", ONE)]
         if others or not signal:
             continue
-        present, side, say = samples.evaluate([candidate.sums[variable(f" sum {name}")], system[signal], gain])
+        present, side, say = samples.evaluate(
+            sampled(found.filter, [candidate.sums[slot(name)], system[signal], gain]).args
+        )
         if signal in system.outputs:
             missing = problem.data.measured[rows, system.states.index(signal)] - side
         else:
-            missing = noise.process[signal] * adjoints[rows, system.dynamic.index(signal)]
+            missing = noise.process[signal] * pushes[signal][rows]
         samples.targets[name] = (
             present + missing / np.where(np.abs(say) > 0.6 * np.median(np.abs(say[say != 0])), say, np.nan)
             if say.any()

@@ -11,8 +11,8 @@ from symplant.base.arrays import Ints
 from symplant.base.errors import warn
 from symplant.base.workers import Deadline, distribute, interrupted
 from symplant.estimation.data import Data
-from symplant.estimation.estimate import Effort
 from symplant.estimation.noise import Noise
+from symplant.estimation.optimiser import Effort
 from symplant.identification.candidate import Candidate
 from symplant.identification.conservation import laws_of, with_noticed
 from symplant.identification.constraints import Priors
@@ -36,7 +36,7 @@ HARMFUL = "samples that harmed the model"
 _FINAL_THOROUGHNESS = 2
 _NEARLY = 1.5  # times the best held-aside error: a shorter formula within this may still simulate as well
 _MOST_CONTESTS = 3  # each takes a pass through the log, so many equations are tried in groups
-_ON_SAMPLES = Effort(12, 1e-14)
+_ON_SAMPLES = Effort(12, 1e-7, finds_root=True)
 _EXACT_SENSOR = 1e-10  # of the variance of a step's error
 
 

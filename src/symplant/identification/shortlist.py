@@ -5,6 +5,8 @@ from collections.abc import Sequence
 import numpy as np
 
 from symplant.base.arrays import Floats
+from symplant.estimation.smoothing import pushes_of
+from symplant.estimation.terms import points_of, sampled
 from symplant.expr import Expr
 from symplant.expr.program import program_of
 from symplant.identification.candidate import ONE, Term
@@ -19,7 +21,7 @@ _SCREENED_ROWS = 2_000
 
 def shortlist(problem: Problem, fit: Fit, spares: Sequence[Term]) -> list[Term]:
     """The given spares, and the best of the library."""
-    candidate, source = fit.candidate, fit.estimate.filter
+    candidate, source = fit.candidate, fit.predictions
     present = {(term.slot, candidate.numeric(term.body)) for term in candidate.terms}
     # A term that the template has fixes the scale of its hidden state.
     template = candidate.template
@@ -33,7 +35,7 @@ def shortlist(problem: Problem, fit: Fit, spares: Sequence[Term]) -> list[Term]:
     ]
     offers = {name: own for name in candidate.offered if (own := problem.offers(fit, name))}
     room = min(_COLUMNS, _MOST_FOR_A_SLOT * len(offers))
-    if source.visits.has_simulations:
+    if source.windows:
         # A simulation has no adjoint to screen by, so the plainest terms get its columns.
         angles, quota = frozenset(problem.data.periods), _COLUMNS // max(len(offers), 1)
         offers = {name: sorted(own, key=lambda body: spelling(body, angles)[0])[:quota] for name, own in offers.items()}
@@ -45,24 +47,14 @@ def shortlist(problem: Problem, fit: Fit, spares: Sequence[Term]) -> list[Term]:
 
 def _screened(fit: Fit, offers: dict[str, list[Expr]], quota: int) -> dict[str, list[Expr]]:
     """The smoother's adjoint is the likelihood's gradient by a push on each equation. Terms that explain it go on."""
-    candidate, source = fit.candidate, fit.estimate.filter
-    system, adjoints = source.system, source.smoothing().adjoints
-    rows = np.flatnonzero(source.schedule.is_scored.any(axis=1))
-    rows = rows[:: 1 + len(rows) // _SCREENED_ROWS]
-    # What a row's state adds to the adjoint after its measurements is a push during the step that follows it.
-    earlier = rows - 1
-    points = np.vstack(
-        [source.tape.states[earlier].T, source.schedule.taps[earlier].T, np.tile(source.values[:, None], len(rows))]
-    )
-    leaves = (
-        *source.compiled.state,
-        *source.compiled.taps,
-        *(Expr("variable", name=own.name) for own in system.parameters),
-    )
-    pushes = dict(zip(system.dynamic, adjoints[earlier].T, strict=False))
-    for name in system.outputs:
-        place = system.states.index(name)
-        pushes[name] = (source.tape.errors * source.tape.precisions)[earlier, place]
+    candidate, source = fit.candidate, fit.predictions
+    rows = np.flatnonzero(source.is_scored.any(axis=1))
+    earlier = rows[:: 1 + len(rows) // _SCREENED_ROWS] - 1
+    pushes = {name: values[earlier] for name, values in pushes_of(fit.estimate).items()}
+    offered = (leaf for bodies in offers.values() for leaf in Expr("", tuple(bodies)).variables())
+    present = Expr("", (*fit.estimate.system.sampled.right_sides, *(term.body for term in candidate.terms)))
+    leaves = tuple(dict.fromkeys([*present.variables(), *offered]))
+    points = points_of(source.tracking, leaves, source.tracking.states)[:, earlier]
     bodies = tuple(
         dict.fromkeys([*(term.body for term in candidate.terms), *(body for own in offers.values() for body in own)])
     )
@@ -78,7 +70,7 @@ def _screened(fit: Fit, offers: dict[str, list[Expr]], quota: int) -> dict[str, 
         if len(own) <= quota or not gains:
             kept[name] = own
             continue
-        values = np.nan_to_num(program_of(tuple(gain for _, gain in gains), leaves)(points))
+        values = np.nan_to_num(program_of(sampled(source.tracking, [gain for _, gain in gains]).args, leaves)(points))
         push = sum(pushes[signal] * gain for (signal, _), gain in zip(gains, values, strict=True))
         known = [places[term.body] for term in candidate.in_slot(name)]
         index = np.array(known + [places[body] for body in own])

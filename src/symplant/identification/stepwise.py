@@ -10,7 +10,6 @@ from symplant.identification.problem import FINE, ROUGH, Fit, Problem
 from symplant.identification.shortlist import shortlist
 
 _ROUNDS = 10
-_MOST_SUBSTEPS = 1_000_000  # for stiff equations that do not explain the log, which would otherwise take most of a fit
 _SETTLED = 10.0  # of the cost: about the price of a term, so a smaller gain changes no choice
 
 
@@ -22,7 +21,6 @@ class Stepwise:
     spares: Sequence[Term] = ()
     accepts: Callable[[Fit], bool] = lambda _: True
     offered: list[Term] = field(default_factory=list)  # in the last pass
-    _substeps: int = 0
     _last: tuple[Fit, Linearised] | None = None
 
     def run(self, fit: Fit, criterion: Criterion, is_cautious: bool = False, least_gain: float = 0.0) -> Fit:
@@ -32,7 +30,7 @@ class Stepwise:
         """
         problem, tried = self.problem, set[frozenset[object]]()
         for _ in range(_ROUNDS):
-            if problem.deadline.is_past() or (self._substeps > _MOST_SUBSTEPS and not fit.is_adequate):
+            if problem.deadline.is_past():
                 return fit
             judged = criterion.cautious(fit.is_white) if is_cautious else criterion
             tried.add(frozenset(term[:2] for term in fit.candidate.terms))
@@ -41,12 +39,11 @@ class Stepwise:
                 if (key := frozenset(term[:2] for term in changed.terms)) not in tried:
                     tried.add(key)
                     rival = problem.fit(changed, criterion, ROUGH)
-                    self._substeps += rival.estimate.filter.extra_substeps if rival else 0
                     if rival and problem.score(rival, judged) < problem.score(fit, judged) and self.accepts(rival):
                         better = rival
                         break
             if better is None:
-                if fit.estimate.has_converged:
+                if fit.has_converged:
                     return fit
                 better = problem.fit(fit.candidate, criterion, FINE) or fit
                 if better.cost > fit.cost - _SETTLED * judged.caution:
@@ -54,7 +51,7 @@ class Stepwise:
             if least_gain and fit.cost - better.cost < least_gain and not better.is_white:
                 return better
             fit = better
-        return fit if fit.estimate.has_converged else problem.fit(fit.candidate, criterion, FINE) or fit
+        return fit if fit.has_converged else problem.fit(fit.candidate, criterion, FINE) or fit
 
     def _linearised(self, fit: Fit) -> Linearised:
         if self._last is None or self._last[0] is not fit:

@@ -60,7 +60,9 @@ class Structures(Growth):
         if (first.template.continuous or not brief.orders) and not brief.start:
             moved = {name: own for name, own in self._dead_times.items() if own != brief.delays.get(name, 0)}
             starts += [history.delayed(first, moved)] * bool(moved)
-        if (best := self._best(self._developed(starts))) is None or self._is_done(best):
+        if (best := self._best(self._developed(starts))) is None:
+            return None
+        if self._is_done(best := self._best([best, self._between_samples(best)]) or best):
             return best
         if first is not free and self.pairs is None and not best.fit.is_white:
             # A position's rate is its speed, unless the log plainly says otherwise.
@@ -174,6 +176,8 @@ class Structures(Growth):
 
     def _finished(self, entry: Entry) -> None:
         """The best structure gets the symbolic search's terms, and a linear twin."""
+        if entry.candidate.template.hidden:
+            entry = self._best([entry, self._between_samples(entry)]) or entry
         if entry.candidate.template.hidden and not entry.candidate.template.outputs and entry not in self.joined:
             entry = self._reformed(entry)
         searches = entry not in self.joined and (self.pairs is None or entry.candidate.template.continuous)

@@ -96,9 +96,8 @@ def best_modes(problem: Problem, first: Candidate, order: int | None) -> Fit | N
 
 def poles_of(fit: Fit) -> np.ndarray:
     """Of a linear model, as those of differential equations."""
-    source = fit.estimate.filter
-    span = source.visits.data.dt / fit.estimate.system.substeps(source.visits.data.dt)
-    return np.log(np.linalg.eigvals(source.tape.transitions[0]).astype(complex)) / span
+    transition = fit.predictions.tracking.transitions(np.flatnonzero(fit.estimate.data.follows[1:])[:1])[0]
+    return np.log(np.linalg.eigvals(transition).astype(complex)) / fit.estimate.data.dt
 
 
 def _regression(regressors: Floats, targets: Floats) -> Floats:

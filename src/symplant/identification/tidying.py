@@ -10,6 +10,7 @@ from symplant.expr import Expr, number, total, variable
 from symplant.identification.candidate import ONE, ZERO, Candidate, Term, is_bracket, slot, slot_name
 from symplant.identification.flows import without_flows
 from symplant.identification.hidden import lags_of, merged
+from symplant.identification.history import in_whole_samples
 from symplant.identification.library import root
 from symplant.identification.problem import Fit
 from symplant.identification.stops import stops_of, without_stop
@@ -36,6 +37,8 @@ def simplifications(fit: Fit) -> Iterator[Candidate]:
     for offset in (term for term in candidate.free_terms if term.body == ONE and term.is_kept):
         if offset.slot in candidate.template.outputs:
             yield candidate.with_terms(term for term in candidate.terms if term is not offset)
+    for name in candidate.dead_times:
+        yield in_whole_samples(candidate, name, fit.estimate.data.dt)
     lags = {name: (own.op, candidate.numeric(own).variables()) for name, own in lags_of(candidate).items()}
     for first, second in combinations(lags, 2):
         if lags[first] == lags[second]:
@@ -74,6 +77,7 @@ def _without_aliases(candidate: Candidate) -> Candidate:
                 term._replace(slot=name if term.slot == old else term.slot, body=term.body.substitute(moved))
                 for term in terms
             ),
+            dead_times=candidate.dead_times,
         )
     return candidate
 
@@ -83,7 +87,7 @@ def _without_guards(fit: Fit) -> Candidate:
 
     A hidden state keeps it, since the first readings of any log can throw its estimate far off.
     """
-    candidate, data = fit.candidate, fit.estimate.filter.visits.data
+    candidate, data = fit.candidate, fit.estimate.data
     lows = {name: float(np.quantile(course, 0.005)) for name, course in fit.courses.items() if name in data.states}
     lows |= dict(zip(data.inputs, np.nanmin(data.applied, axis=0).tolist(), strict=True))
     leaves = [leaf for leaf in candidate.system.variables() if lows.get(leaf.name, -1) > 0]
@@ -132,10 +136,8 @@ def tidied(candidate: Candidate) -> System:
             else node
         )
 
-    return replace(
-        template.with_sides(side.substitute(carried).fold(filled) for side in template.right_sides),
-        parameters=tuple(parameters),
-    )
+    system = template.with_sides(side.substitute(carried).fold(filled) for side in template.right_sides)
+    return replace(candidate.with_delays(system), parameters=tuple(parameters))
 
 
 def _plain_origins(candidate: Candidate) -> set[Expr]:

@@ -9,21 +9,23 @@ from typing import NamedTuple
 import numpy as np
 
 from symplant.base.arrays import Floats
-from symplant.estimation.estimate import Effort
-from symplant.estimation.filtering import Filter, Visits
-from symplant.estimation.kernels import OUTLIER
+from symplant.estimation.data import Data
+from symplant.estimation.optimiser import Effort
+from symplant.estimation.playback import Playback
 from symplant.estimation.precision import block_edges
+from symplant.estimation.predictions import Predictions
+from symplant.estimation.simulation import robust_squares
 from symplant.expr import Expr, derivative
 from symplant.identification.candidate import Candidate, Term
 from symplant.identification.criterion import (
     CAUTION,
     HORIZON_UNDER_FEEDBACK,
     Criterion,
-    predictable_rows,
     usual_horizon,
     within_reach,
 )
 from symplant.identification.cross_validation import FOLDS, optimism_of
+from symplant.identification.diagnosis.modes import predictable_rows
 from symplant.identification.feedback import SLIGHT
 from symplant.identification.linear_terms import linear_part
 from symplant.identification.problem import AS_IT_IS, ROUGH, Fit, Problem
@@ -183,8 +185,9 @@ class Validation:
         (final, criterion), values = simulated, np.array(fit.estimate.system.values)
         if (before := self.problem.as_it_is(fit.candidate, criterion)) is None:
             return plain
-        after = final.estimate.filter
-        gain = np.nansum((before.estimate.filter.errors**2 - after.errors**2) / after.coasting * after.weights)
+        after = final.predictions
+        assert after.variances is not None and after.weights is not None
+        gain = np.nansum((before.predictions.errors**2 - after.errors**2) / after.variances * after.weights)
         is_better = gain > (3 if fit.is_white else 0.5) * len(values)
         if not is_better or (is_closed and not self._has_like_gains(fit, final)):
             return plain
@@ -197,15 +200,15 @@ class Validation:
         return Entry(fit, final)
 
     def _has_like_gains(self, fit: Fit, other: Fit) -> bool:
-        before, after = (self._gains(own.estimate.filter) for own in (fit, other))
+        before, after = (self._gains(own.predictions) for own in (fit, other))
         return all(
             abs(after.get(key, 0.0) - before.get(key, 0.0)) <= SLIGHT * abs(before.get(key, 0.0))
             for key in before | after
         )
 
-    def _gains(self, source: Filter) -> dict[tuple[str, Expr], float]:
+    def _gains(self, source: Predictions) -> dict[tuple[str, Expr], float]:
         """The derivative of each equation by each input, in the mean along the log."""
-        system = source.system
+        system = source.tracking.system.with_values(source.tracking.values).sampled
         pairs = [
             (name, leaf)
             for name in system.signals
@@ -224,7 +227,9 @@ class Validation:
     def is_bounded(self, entry: Entry) -> bool:
         """A plant that is unstable itself shows that by a model which predicts it well."""
         if entry not in self._bounded:
-            is_unstable = entry.fit.is_white and predictable_rows(entry.fit.estimate.filter) < len(self.problem.data)
+            is_unstable = entry.fit.is_white and predictable_rows(entry.fit.predictions.tracking) < len(
+                self.problem.data
+            )
             is_unstable &= (
                 entry.is_adequate or not self.problem.controls or self.horizon(entry.fit) < self.usual_horizon
             )
@@ -244,18 +249,25 @@ class Validation:
         return np.nanmean(self._free_errors(fit, False) ** 2, axis=0)
 
     def _free_errors(self, fit: Fit, is_stressed: bool) -> Floats:
-        source = Filter(fit.estimate.system, self._free_runs[is_stressed])
-        source.run(np.array(fit.estimate.system.values), fit.estimate.noise)
-        return source.errors
+        """Of a simulation through each recording, from the filter's estimate after its lead."""
+        windows, system = self.criterion(len(self.problem.data), overlaps=False).windows, fit.estimate.system
+        assert windows is not None
+        playback = Playback(
+            system.with_safe_roots, fit.estimate.noise, self._stressed if is_stressed else windows.whole
+        )
+        states, limits = fit.predictions.tracking.states[windows.starts], np.full(len(system.signals), 1e50)
+        signals, failures = playback.simulate(states, windows.starts, windows.lengths, limits)
+        measured = windows.data.measured[windows.ahead > 0]
+        return measured - (np.inf if np.any(failures >= 0) else signals[:, : len(system.states)])
 
     @cached_property
-    def _free_runs(self) -> tuple[Visits, Visits]:
-        plain, data = self.criterion(len(self.problem.data), overlaps=False).visits, self.problem.data
+    def _stressed(self) -> Data:
+        data = self.problem.likelihood.data
         values = data.values.copy()
         for column in (values[:, data.names.index(name)] for name in self.problem.controls if name not in data.periods):
             low, middle = np.nanmin(column), np.nanmean(column)
             column[:] = np.maximum(middle + _STRESS * (column - middle), low if low >= 0 else -np.inf)
-        return plain, replace(plain, data=replace(data, values=values))
+        return replace(data, values=values)
 
     def _pruned(self, fit: Fit, criterion: Criterion) -> Fit:
         shorter = fit.candidate.pruned()
@@ -273,7 +285,7 @@ class Validation:
         criterion = self.criterion(self.horizon(fit))
         if (first := self.problem.fit(start or fit.candidate, criterion, Effort(1, criterion.horizon))) is None:
             return None
-        criterion = criterion.weighted_like(first.estimate.filter)
+        criterion = criterion.weighted_like(first.predictions)
         return (second, criterion) if (second := self.problem.fit(first.candidate, criterion, ROUGH)) else None
 
     def horizon(self, fit: Fit) -> int:
@@ -281,14 +293,16 @@ class Validation:
         rows = (
             math.inf
             if fit.candidate.menus and self.problem.is_closed_loop and not fit.is_white
-            else predictable_rows(fit.estimate.filter)
+            else predictable_rows(fit.predictions.tracking)
         )
         return within_reach(longest, rows)
 
     def criterion(self, horizon: int, overlaps: bool = True) -> Criterion:
         if (horizon, overlaps) not in self._criteria:
             lead = min(_LEAD, 1 + self.usual_horizon // 3) if self.has_lead else 1
-            self._criteria[horizon, overlaps] = Criterion.simulation(self.problem.data, lead, horizon, overlaps)
+            self._criteria[horizon, overlaps] = Criterion.simulation(
+                self.problem.likelihood.data, lead, horizon, overlaps
+            )
         return self._criteria[horizon, overlaps]
 
     def common_horizon(self, entries: Sequence[Entry]) -> int:
@@ -319,7 +333,7 @@ class Validation:
         if not errors:
             return sorted(entries, key=lambda entry: problem.score(entry.fit, problem.likelihood))
         criterion = self.criterion(horizon).with_weights(min(errors.values(), key=lambda own: own.level.sum()).weights)
-        counts = criterion.visits.is_scored.sum(axis=0) * criterion.weights
+        counts = criterion.is_scored.sum(axis=0) * criterion.weights
 
         # White errors are independent, so the likelihood then has more to say.
         is_white = min(errors, key=lambda entry: entry.fit.cost).fit.is_white
@@ -332,7 +346,7 @@ class Validation:
 
         def on_likelihood(entry: Entry) -> float:
             margin = 2 * _WHITE_SAMPLES * (handicaps[entry] + _FOR_A_SLOPE * _has_slope(entry))
-            unearned = max(bar - one_step[entry], 0.0) * problem.likelihood.visits.is_scored.sum()
+            unearned = max(bar - one_step[entry], 0.0) * problem.likelihood.is_scored.sum()
             cautious = replace(problem.likelihood, caution=CAUTION, compares_forms=True)
             return problem.score(entry.fit, cautious) + unearned + margin
 
@@ -347,7 +361,7 @@ class Validation:
                 + 2 * handicaps[entry]
                 + 2 * (1 + steps) * _FOR_A_SLOPE * _has_slope(entry)
             )
-            soft = entry.fit.cost - entry.fit.estimate.cost if problem.priors.has_soft else 0.0
+            soft = entry.fit.cost - entry.fit.plain_cost if problem.priors.has_soft else 0.0
             is_doubted = not (entry.is_adequate or entry.candidate.system.is_linear)
             penalty = problem.penalty(
                 entry.final, replace(criterion, doubts_slow_signals=is_doubted, compares_forms=True)
@@ -371,17 +385,17 @@ class Validation:
         fit = self.problem.as_it_is(candidate, criterion)
         if fit is None:
             return None
-        source = fit.estimate.filter
-        squares, is_scored = source.errors**2, source.schedule.is_scored
-        if not np.all(squares[is_scored] < 1e100 * np.max(source.coasting)):
+        source = fit.predictions
+        squares, is_scored = source.errors**2, source.is_scored
+        if not np.all(squares[is_scored] < 1e100) or source.scored.lost_rows:
             return None
+        assert criterion.windows is not None and source.variances is not None
         counts, totals = np.maximum(is_scored.sum(axis=0), 1), np.cumsum(is_scored.sum(axis=1))
-        ends = np.append(0, totals[source.visits.ahead == 0])  # so that no simulation is cut
-        edges = np.append(ends[block_edges(np.diff(ends), FOLDS)[:-1]], totals[-1])
-        optimism = optimism_of(np.vstack(list(source.jacobian())), np.nonzero(is_scored)[1], edges, len(counts))
-        ratios = np.nan_to_num(squares) / source.coasting
-        losses = np.minimum(ratios, OUTLIER**2) + OUTLIER**2 * np.log(np.maximum(ratios / OUTLIER**2, 1))
-        level = np.log(source.coasting * optimism) + losses.sum(axis=0) / counts
+        ends = np.append(totals[criterion.windows.ahead == 0], totals[-1])  # so that no simulation is cut
+        edges = ends[block_edges(np.diff(ends), FOLDS)]
+        optimism = optimism_of(source.jacobian()[is_scored], np.nonzero(is_scored)[1], edges, len(counts))
+        losses = robust_squares(np.nan_to_num(squares) / source.variances)
+        level = np.log(source.variances * optimism) + losses.sum(axis=0) / counts
         weights = criterion.weighted_like(source).weights
         assert weights is not None
         mean_squares = np.nansum(squares, axis=0) / counts
@@ -404,4 +418,4 @@ def _has_slope(entry: Entry) -> bool:
 
 
 def _cost_per_error(fit: Fit) -> float:
-    return fit.estimate.cost / max(int(fit.estimate.filter.schedule.is_scored.sum()), 1)
+    return fit.plain_cost / max(int(fit.predictions.is_scored.sum()), 1)

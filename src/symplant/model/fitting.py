@@ -145,9 +145,7 @@ def pipeline_of(
     pipeline = Pipeline(prepared, brief, priors)
     if settings.start is None:
         return pipeline
-    frame = System(
-        data.states, data.inputs, (), allows_continuous, data.dt, longest_step=data.dt if allows_continuous else None
-    )
+    frame = System(data.states, data.inputs, (), allows_continuous, data.dt)
     check_start(settings.start.equations, settings.start.dt, frame, log.dt)
     written = with_start(Candidate.empty(frame, settings.start.filter_noise), settings.start.equations)
     if (first := first_estimate(written.system, data, settings.seed, settings.jobs)) is None:

@@ -45,7 +45,6 @@ class System:
     parts: tuple[tuple[str, Expr], ...] = ()  # the names that the user gave to expressions within the right sides
     starts: tuple[tuple[str, float], ...] = ()  # the hidden states whose value at the start of a recording is known
     scheme: Scheme = field(default_factory=Scheme)  # of a step that is written out as expressions
-    longest_step: float | None = None
 
     def __post_init__(self) -> None:
         for leaf in self.variables():
@@ -310,11 +309,6 @@ class System:
             for piece, switches in zip(self.pieces.shares, self.pieces.positions, strict=True)
             for share in self.scheme._replace(substeps=math.ceil(piece * self.scheme.substeps - 1e-9)).shares
         ]
-
-    def substeps(self, dt: float) -> int:
-        if not self.continuous or self.longest_step is None:
-            return 1
-        return min(32, max(1, math.ceil(dt / self.longest_step - 0.05)))
 
     def rates(self) -> list[Expr]:
         """The derivative of each signal of a continuous system, under inputs that have been steady."""

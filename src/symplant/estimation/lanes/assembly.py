@@ -63,7 +63,10 @@ class Assembler:
         if node.args:
             op, operands = CODES[node.op], (node.args[0], node.args[-1], node.args[0])
             if node.op in ("add", "sub") and node.args[1].op == "mul":
-                op, operands = ADD_PRODUCT if node.op == "add" else SUBTRACT_PRODUCT, (*node.args[1].args, node.args[0])
+                op, operands = (
+                    ADD_PRODUCT if node.op == "add" else SUBTRACT_PRODUCT,
+                    (node.args[1].args[0], node.args[1].args[1], node.args[0]),
+                )
             left, right, addend = map(self._place, operands)
             level = max(levels[left], levels[right], levels[addend])
             self._lists[level].append((op, len(levels), left, right, addend))

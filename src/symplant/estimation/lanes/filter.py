@@ -4,7 +4,7 @@ import math
 from collections.abc import Hashable
 from functools import cached_property
 from itertools import pairwise
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -25,12 +25,11 @@ from symplant.expr.tree import DELAY
 from symplant.statespace.system import System
 
 _SPARE_ATTEMPTS = 200  # of a pass, for the few rows at which something quick happens
-_EXPLICIT_ATTEMPTS, _STIFF_ATTEMPTS = 8, 100  # for each row, on average
+_EXPLICIT_ATTEMPTS, _STIFF_ATTEMPTS = 16, 100  # for each row, on average
 _KEPT_INPUTS = 8
 
-_run_segments, _join_segments, _respond, _pull_back = map(
-    specialised_once, (run_segments, join_segments, respond, pull_back)
-)
+_run_segments, _join_segments = specialised_once(run_segments), specialised_once(join_segments)
+_respond, _pull_back = specialised_once(respond), specialised_once(pull_back)
 
 
 class Guess(NamedTuple):
@@ -52,11 +51,12 @@ class Filter:
     """The members speak of the last pass.
 
     `scales` are the usual sizes of the entries of the state. When explicit steps take too many attempts, the filter
-    goes over to implicit ones for good.
+    goes over to implicit ones for good, or gives up unless the system `may_be_stiff`.
     """
 
-    def __init__(self, system: System, data: Data, scales: Floats, jobs: int | None = 1):
+    def __init__(self, system: System, data: Data, scales: Floats, jobs: int | None = 1, may_be_stiff: bool = True):
         self.system, self.data, self.scales, self.segmentation = system, data, scales, segmentation_of(data)
+        self.jobs, self.may_be_stiff = jobs, may_be_stiff and system.continuous
         self._threads = min(worker_count(jobs), len(self.segmentation.edges) - 1) if jobs != 1 else 1
         size, count = len(scales), len(self.segmentation.order)
         ends = (np.empty((count, *shape)) for shape in ((size,), (size, size), (size, size), (size + 1, size), (2,)))
@@ -112,7 +112,7 @@ class Filter:
             return False, bool(pace.failures[0])
 
         outcomes = [run_share(0)] if self._threads == 1 else spread(run_share, range(self._threads), self._threads)
-        if self.system.continuous and not self.is_stiff and any(has_failed for _, has_failed in outcomes):
+        if self.may_be_stiff and not self.is_stiff and any(has_failed for _, has_failed in outcomes):
             self._compile(is_stiff=True)
             return self.run(values, variances, guess, tolerances)
         if any(has_given_up for has_given_up, _ in outcomes):
@@ -146,7 +146,7 @@ class Filter:
                 read = at_instants(system, self.data, form.output_taps)
                 inputs = segmentation.in_lanes(read), segmentation.in_lanes(held.spans), segmentation.in_lanes(table)
                 segmentation.inputs = {**dict(list(segmentation.inputs.items())[1 - _KEPT_INPUTS :]), key: inputs}
-            arrays = (*segmentation.readings, *inputs)
+            arrays: tuple[Any, ...] = (*segmentation.readings, *inputs)
             self._series = (
                 key,
                 [Series(*(array[first:stop] for array in arrays)) for first, stop in pairwise(segmentation.edges)],
@@ -199,7 +199,7 @@ class Filter:
         """
         size, count, segments = len(self.scales), len(self.values), self._segments
         jumps = lane_array(len(segments.order), size, -(-(count + size + 1) // WIDTH))
-        flat = jumps.reshape(len(jumps), size, -1)
+        flat = jumps.reshape(len(jumps), size, jumps.shape[2] * WIDTH)
         flat[1:, :, count + size] = np.where(
             segments.bounds["is_continued"][:-1, None], segments.end_states[:-1] - segments.states[1:], 0.0
         )
@@ -208,16 +208,36 @@ class Filter:
         table[:, :, count + size] = self.innovations - table[:, :, count + size]
         return table, flat
 
-    def forcing(self, lines: Ints, columns: Ints, places: Ints, before: Floats | None, after: Floats) -> Forcing:
-        """The forcing at each of these places of the `padded_table`s acts on one line, in one column."""
-        shape = len(self.scales) + len(self.system.states), int(columns.max(initial=0)) + 1
+    def forcing(
+        self, lines: Ints, columns: Ints, places: Ints, before: Floats | None, after: Floats, count: int
+    ) -> Forcing:
+        """The forcing at each of these places of the `padded_table`s acts on one line, in one of so many columns."""
+        shape = len(self.scales) + len(self.system.states), count
         return forcing_of(lines, columns, places, shape, np.empty((0, 0)) if before is None else before, after)
 
-    def responses(self, forcing: Forcing, states: Floats | None = None) -> Floats:
-        """(rows, readings, columns): what these do to the predictions, in standard deviations. The table is padded."""
-        return self._responses(
-            forcing, lane_array(len(self.segmentation.order), len(self.scales), len(forcing.starts)), states
-        )
+    @property
+    def by_parameters(self) -> Forcing:
+        return self._recorder.by_parameters
+
+    def responses(self, forcing: Forcing, starts: Floats | None = None) -> Floats:
+        """(rows, readings, columns): what these do to the predictions, in standard deviations. The table is padded.
+
+        `starts` (recordings, n, columns) are changes of the starts that go with them.
+        """
+        return self._responses(forcing, self._jumps(forcing, starts))
+
+    def state_responses(self, forcing: Forcing, starts: Floats | None = None) -> Floats:
+        """(rows, n, columns): and to the state after the readings of each row."""
+        states = np.empty((len(self.data), len(self.scales), len(forcing.starts), WIDTH))
+        self._responses(forcing, self._jumps(forcing, starts), states)
+        return states.reshape(len(self.data), len(self.scales), len(forcing.starts) * WIDTH)
+
+    def _jumps(self, forcing: Forcing, starts: Floats | None) -> Floats:
+        jumps = lane_array(len(self.segmentation.order), len(self.scales), len(forcing.starts))
+        if starts is not None:
+            flat = jumps.reshape(len(jumps), len(self.scales), len(forcing.starts) * WIDTH)
+            flat[self.segmentation.beginnings, :, : starts.shape[2]] = starts
+        return jumps
 
     def _responses(self, forcing: Forcing, jumps: Floats, states: Floats | None = None) -> Floats:
         size, groups = jumps.shape[1:3]
@@ -238,6 +258,7 @@ class Filter:
             lane_array(lines),
             np.empty((0 if probes is None else rows, lines, WIDTH)),
             lane_array(2, len(self.scales)),
+            np.empty((rows, len(self.scales))),
         )
         probes = self.segmentation.probes if probes is None else probes
         _pull_back(

@@ -28,6 +28,8 @@ class Segmentation:
         rows, bundles = lasts - firsts + 1, math.ceil(len(data) / (WIDTH * _LONGEST))
         wanted = WIDTH * (bundles + bundles % 2 if len(data) > _FOR_TWO_CORES else 1)
         length = max(math.ceil(len(data) / wanted), _SHORTEST)
+        if data.origin is not None:
+            length = int(rows.max())  # a simulation forgets its start too slowly to be worth cutting
         while len(rows) < wanted < np.sum(-(-rows // length)):
             length += 1 + length // 16
         counts = -(-rows // length)
@@ -118,8 +120,9 @@ class Recorder:
             *range(by_parameters, firsts["covariance"]),
         ]
         self.taped = np.array(taped + [0] * (-len(taped) % QUAD), np.uint32)
-        parts = [firsts[name] - first for name in ("prior", "filtered", "gains", "errors", "weights", "reading_slopes")]
-        self.tape = Tape(padded_table(rows + 1, len(self.taped)), *parts, by_parameters - first)
+        names = ("prior", "filtered", "gains", "errors", "weights", "reading_slopes")
+        parts = [*(firsts[name] - first for name in names), by_parameters - first]
+        self.tape = Tape(padded_table(rows + 1, len(self.taped)), *parts)
         places = np.arange(len(taped) - len(form.forced_lines), len(taped))
         shape = len(code.later) + len(code.readings), columns
         self.by_parameters = forcing_of(

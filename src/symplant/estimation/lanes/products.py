@@ -105,8 +105,9 @@ def plan_of(slopes: tuple[tuple[int, int], ...], size: int, width: int, has_stag
     room = 3 * count + has_stages * (STAGES - 1) * size**2
     by_state = pattern[:, :size]
     mirrors = (packed[:, :size].T[by_state.T] - first).astype(np.uint32)
+    lines, columns = runs.nonzero()
     return Plan(
-        sparse_of(by_state), sparse_of(by_state.T), mirrors, *runs.nonzero(), room, of_step, _sums(terms, added[:0])
+        sparse_of(by_state), sparse_of(by_state.T), mirrors, lines, columns, room, of_step, _sums(terms, added[:0])
     )
 
 

@@ -118,6 +118,7 @@ class Adjoints(NamedTuple):
     squares: Floats  # (lines, lanes): their sums over the rows, for a disturbance that is white
     means: Floats  # (rows, lines, lanes): for a forcing that lasts through the step; or empty
     memory: Floats  # (2, n, lanes)
+    starts: Floats  # (rows, n) in the first lane, for a change of the state before the first row of a recording
 
 
 @kernel
@@ -161,6 +162,9 @@ def pull_back(
             squares[size + signal] += surprise * surprise
             if len(out.means):
                 means[row, size + signal] = surprise
+        if row == 0 or not goes_on[row - 1]:
+            for i in range(size):
+                out.starts[row, i] = first_lane(adjoint[i])
 
 
 @kernel

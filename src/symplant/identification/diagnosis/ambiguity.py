@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from symplant.base.arrays import Floats
-from symplant.estimation.terms import responses_to
+from symplant.estimation.terms import Column, responses_to
 from symplant.expr import Expr, to_text, variable
 from symplant.expr.program import Program
 from symplant.expr.tree import split_weight
@@ -64,7 +64,7 @@ def _swaps(evidence: Evidence, library: Library) -> Iterator[_Swap]:
     if not spare or len(present) > _COLUMNS:
         return
     terms, count = [*present, *spare], len(present)
-    table = responses_to(evidence.filter, [(term.signal, term.body) for term in terms])
+    table = responses_to(evidence.filter, [Column.added_to(term.signal, term.body) for term in terms])
     flat = np.column_stack([table.reshape(-1, len(terms)), evidence.filter.innovations.ravel()])
     whole = evidence.scale * (flat.T @ flat)
     lengths = np.sqrt(np.diag(whole)[:-1])

@@ -10,7 +10,7 @@ from symplant.base.arrays import Floats
 from symplant.estimation.lanes.filter import Filter
 from symplant.identification.diagnosis.evidence import Evidence
 
-AMPLIFICATION = 10.0  # of a small error within a window, by an unstable or chaotic plant
+_AMPLIFICATION = 10.0  # of a small error within a window, by an unstable or chaotic plant
 _POINTS = 64
 _AT_ONCE = -30.0  # the pole of a mode that is over within a step
 _TOO_FAST = 1.5  # for each row: a decay has then lost four fifths, and a swing has about four rows in its period
@@ -32,7 +32,7 @@ def poles_along(source: Filter) -> Any:
 def predictable_rows(source: Filter) -> float:
     """How long the system takes to amplify a small difference, from the eigenvalues of its steps along the log."""
     growth = float(np.mean(np.max(poles_along(source).real, axis=1, initial=0.0)))
-    return math.log(AMPLIFICATION) / growth if growth > 0 else math.inf
+    return math.log(_AMPLIFICATION) / growth if growth > 0 else math.inf
 
 
 def amplifies(source: Filter) -> bool:

@@ -1,0 +1,83 @@
+"""The likelihood with each recording started as in a model's real-time filter: from rest, with a wide spread.
+
+No start is estimated, so a further hidden state gains nothing from its own. That suits the comparison of structures.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from symplant.base.arrays import Bools, Floats
+from symplant.estimation.data import Data
+from symplant.estimation.lanes.filter import Filter, Guess
+from symplant.estimation.lanes.layout import segmentation_of
+from symplant.estimation.likelihood import ROUGHEST, Likelihood, Point, Starts
+from symplant.estimation.noise import Noise
+from symplant.estimation.onsets import least_error, scales_of
+from symplant.estimation.optimiser import Estimate
+from symplant.expr import Expr, variable
+from symplant.statespace.rest import start_map
+from symplant.statespace.system import System
+
+_ACCURACY = 1.0  # of the integrator, against the errors of the predictions
+_START_SPREAD = 3.0  # the usual one, against a state's scale
+
+
+class Trail(NamedTuple):
+    """What an estimate leaves to those of similar systems on the same data, which then need fewer passes."""
+
+    data: Data
+    places: dict[Expr, int]  # of the entries of its state
+    guess: Guess
+    scales: Floats
+    error: float  # of its predictions, against the signals' deviations
+
+    @classmethod
+    def of(cls, found: Estimate) -> "Trail":
+        source, places = found.filter, {leaf: place for place, leaf in enumerate(found.system.state_vector)}
+        scales = scales_of(source.priors[:: 1 + len(found.data) // 500], source.scales)
+        return cls(
+            found.data, places, found.point.guess, scales, float(np.min(found.deviations / found.data.deviations))
+        )
+
+
+def from_rest(
+    system: System,
+    data: Data,
+    noise: Noise,
+    unscored: Bools | None = None,
+    trail: Trail | None = None,
+    may_be_stiff: bool = True,
+) -> tuple[Likelihood, Point]:
+    state, segmentation, stated = system.state_vector, segmentation_of(data), dict(system.starts)
+    signals = [data.filled_column(variable(name))[segmentation.firsts] for name in data.names]
+    resting = np.column_stack([np.ones(len(segmentation.firsts)), *signals]) @ start_map(system, noise.usual).T
+    spreads = np.array([noise.start[leaf.name] for leaf in state])
+    wide = np.diag(spreads * [leaf.name not in stated for leaf in state])
+    deviations = dict(zip(data.states, data.deviations.tolist(), strict=True))
+    scales = np.array(
+        [
+            deviations.get(leaf.name, spread**0.5 / _START_SPREAD or 1.0)
+            for leaf, spread in zip(state, spreads, strict=True)
+        ]
+    )
+    states, covariances = resting.copy(), np.tile(np.minimum(wide, np.diag(scales**2)), (len(resting), 1, 1))
+    error = float(np.min(np.sqrt(noise.variances(system)[len(system.dynamic) :]) / data.deviations))
+    if trail is not None and trail.data is data:
+        new = np.array([place for place, leaf in enumerate(state) if leaf in trail.places], np.int64)
+        old = np.array([trail.places[leaf] for leaf in state if leaf in trail.places], np.int64)
+        states[:, new], scales[new], error = trail.guess.states[:, old], trail.scales[old], trail.error
+        covariances[:, new[:, None], new] = trail.guess.covariances[:, old[:, None], old]
+    lows = np.array([0.0 if leaf.name in system.variables_under_roots else -np.inf for leaf in state])
+    states[segmentation.beginnings], covariances[segmentation.beginnings] = resting[segmentation.beginnings], wide
+    states = np.maximum(states, lows)
+    starts = Starts(states[segmentation.beginnings], scales, np.ones(len(state), bool), lows)
+    tolerances = _ACCURACY * min(max(error, least_error(data)), ROUGHEST) * scales
+    likelihood = Likelihood(Filter(system, data, scales, may_be_stiff=may_be_stiff), starts, tolerances, unscored)
+    return likelihood, Point(np.array(system.values), noise.variances(system), Guess(states, covariances))
+
+
+def filtered(system: System, data: Data, noise: Noise) -> Filter:
+    """After its pass."""
+    likelihood, point = from_rest(system, data, noise)
+    return likelihood.filter_at(likelihood.evaluate(point)[1])
