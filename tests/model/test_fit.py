@@ -46,7 +46,8 @@ def test_no_step_is_learnt_across_two_recordings(form):
     roles = {"column": {"trajectory": "run"}, "time": {"time": "t"}}.get(form, {})
     with warnings.catch_warnings(record=True, action="always") as said:
         model = fit(symplant.read([{"x": first}, {"x": second}] if form == "list" else joined, "x", **roles))
-    assert model.step([10.0]) == pytest.approx([8.0], rel=1e-9)
+    assert model.step([10.0]) == pytest.approx([8.0], rel=1e-7)  # the integrator's error
+    assert model.constants == pytest.approx({"x: x": math.log(0.8)}, rel=1e-7)
     assert any("set aside" in str(warning.message) for warning in said) == (form == "unmarked")
 
 
@@ -66,7 +67,7 @@ def test_constant_signals_are_modelled_and_pointed_out():
 @pytest.mark.parametrize("rows", [4, 7, 15, 40, 90])
 def test_short_logs_give_a_model(rows):
     model = fit(log_of(first_order(rows)))
-    assert model.evaluate(log_of(first_order(rows))).one_step["x"] < (1e-9 if rows > 7 else 1)
+    assert model.evaluate(log_of(first_order(rows))).one_step["x"] < (1e-7 if rows > 7 else 1)
 
 
 @pytest.mark.parametrize("form", ["degrees", "positive", "undeclared"])

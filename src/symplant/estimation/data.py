@@ -43,7 +43,8 @@ class Data:
     periods: Mapping[str, float] = field(default_factory=dict)
     dt: float = 1.0  # the seconds that a shift of one sample stands for
     mask: Bools | None = None
-    origin: "tuple[Data, Ints] | None" = None  # for windows: the data that they were cut from, and their rows there
+    origin: "tuple[Data, Ints] | None" = None  # the data that these rows are from, whose inputs tell their past
+    are_windows: bool = False  # of simulation
 
     @classmethod
     def of(cls, log: Log, periods: Mapping[str, float], dt: float | None = None) -> "Data":
@@ -98,9 +99,23 @@ class Data:
     def take(self, rows: Ints, follows: Bools | None = None) -> "Data":
         """These rows, of which those that were neighbours stay joined unless `follows` says otherwise."""
         joined = self.follows[rows] & (np.diff(rows, prepend=-2) == 1) if follows is None else follows
-        return replace(
-            self, values=self.values[rows], follows=joined, mask=self.mask if self.mask is None else self.mask[rows]
+        mask, origin = (
+            None if self.mask is None else self.mask[rows],
+            self.origin and (self.origin[0], self.origin[1][rows]),
         )
+        return replace(self, values=self.values[rows], follows=joined, mask=mask, origin=origin)
+
+    def begun_again(self, shift: int) -> "Data":
+        """Each stretch begins again at the first row from which this shift stays within it. Inputs keep their past."""
+        if shift < 0 and shift not in self._begun_again:
+            is_within = self.shifted_rows(shift) >= self.row_extents[0]
+            broken = self.broken_at(is_within & ~np.roll(is_within, 1))
+            self._begun_again[shift] = replace(broken, origin=(self, np.arange(len(self))))
+        return self._begun_again[shift] if shift < 0 else self
+
+    @cached_property
+    def _begun_again(self) -> dict[int, "Data"]:
+        return {}
 
     def broken_at(self, rows: Bools) -> "Data":
         """These rows no longer follow the rows before them."""

@@ -111,22 +111,20 @@ class _Descent:
         self._likelihood, self._steps, self._effort = likelihood, steps, effort
         self.cost, self.point = likelihood.evaluate(point)
         self.is_allowed, self._promise = steps.hold(point.values), 0.0
-        self._gain = math.inf if effort.may_be_far else 0.0  # of the last step of the constants
         self.is_over = False
         self._share = 1.0  # of the next step of the noise, that is tried first
+        if effort.may_be_far and effort.steps and effort.tuning is not Tuning.NONE and self.cost < math.inf:
+            self._match_errors()
 
     def step(self) -> bool:
         """Return whether another may pay."""
-        tuning, of_noise = self._effort.tuning, 0.0
-        if tuning is Tuning.SENSORS:
+        effort, of_constants, of_noise = self._effort, self._move_constants(), 0.0
+        is_far = of_constants > _FAR * self._likelihood.filter.data.measured.size
+        if effort.tuning is Tuning.SENSORS or (effort.tuning is Tuning.ALL and is_far):
             self._match_errors()
-        elif tuning is Tuning.ALL and self._gain > _FAR * self._likelihood.filter.data.measured.size:
-            self._match_errors()
-            of_noise = math.inf
-        elif tuning is Tuning.ALL:
+        if effort.tuning is Tuning.ALL and self.is_allowed and not (is_far and effort.may_be_far):
             of_noise = self._move_noise()
-        self._gain = self._move_constants() if self.cost < math.inf else 0.0
-        self.is_over = not self.is_allowed or max(of_noise, self._gain) < self._effort.tolerance
+        self.is_over = not self.is_allowed or max(of_constants, of_noise) < effort.tolerance
         return not self.is_over
 
     def find_root(self) -> None:

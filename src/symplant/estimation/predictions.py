@@ -37,7 +37,7 @@ class Windows:
         """Without the readings that the windows start from."""
         taken = self.whole.take(self.rows, self.ahead > 0)
         taken = taken.with_measured(np.where(taken.follows[:, None], taken.measured, np.nan))
-        return replace(taken, origin=(self.whole, self.rows))
+        return replace(taken, origin=(self.whole, self.rows), are_windows=True)
 
 
 def scored_in(data: Data) -> Bools:

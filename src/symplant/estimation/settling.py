@@ -11,11 +11,11 @@ from scipy.special import chdtri
 
 from symplant.estimation.data import Data
 from symplant.estimation.gauss_newton import Bounds, Constraints
+from symplant.estimation.likelihood import set_up
 from symplant.estimation.loads import Loads, disturbed_states, loaded_onset, with_loads
 from symplant.estimation.noise import Noise
 from symplant.estimation.onsets import Onset, tracked_onset
 from symplant.estimation.optimiser import FINE, Effort, Estimate, Tuning, estimate, maximised
-from symplant.estimation.likelihood import set_up
 from symplant.estimation.residuals import FAINT, disturbed_share, lasting
 from symplant.estimation.steps import Damped, Steps
 from symplant.statespace.system import System
@@ -24,7 +24,10 @@ _STEPS = 30
 _TOLERANCE = 0.03  # of the cost, which is a sixth of a standard error
 _LOAD_SHARES = (1 / 4, 1 / 16, 1 / 64)  # of a recording: the time constants that are tried
 _FOR_LOADS, _LEEWAY = 4.0, 2.0  # of the cost: what they have to gain, and what quicker ones have to gain beyond that
-_EXACT, _FINEST = 1e-3, 1e-4  # the mean square of the innovations of a log without noise; the integrator's accuracy then
+_EXACT, _FINEST = (
+    1e-3,
+    1e-4,
+)  # the mean square of the innovations of a log without noise; the integrator's accuracy then
 _BY_CHANCE = 0.01  # how often a right model is taken for a wrong one
 
 
@@ -35,9 +38,9 @@ def observed(system: System, data: Data) -> Data:
     time. Where those are most of the readings, the machine is taken to have rested.
     """
     data = replace(data.driven, mask=None) if data.mask is not None or np.isnan(data.applied).any() else data
-    shift = min((leaf.shift for leaf in system.sampled.variables() if leaf.name in system.inputs), default=0)
-    is_known = data.shifted_rows(min(shift, 0)) >= data.row_extents[0]
-    is_kept = data.is_new & (is_known if is_known.mean() > 0.5 else True)
+    is_known = data.shifted_rows(-system.waiting_rows) >= data.row_extents[0]
+    waits = system.waiting_rows > 0 and is_known.mean() > 0.5
+    is_kept, data = data.is_new & (is_known | (not waits)), data.begun_again(-system.waiting_rows * waits)
     return data if is_kept.all() else data.with_measured(np.where(is_kept[:, None], data.measured, np.nan))
 
 

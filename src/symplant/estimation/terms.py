@@ -40,7 +40,7 @@ def points_of(source: Filter, leaves: Sequence[Expr], states: Floats) -> Floats:
         elif leaf.name in system.dynamic:
             rows = np.arange(len(data)) + leaf.shift
             row[:] = known[variable(leaf.name)][np.maximum(rows, data.row_extents[0])]
-            if data.origin is not None:
+            if data.are_windows:
                 row[:] = np.where(rows < data.row_extents[0], data.filled_column(leaf), row)
         else:
             row[:] = data.filled_column(leaf)

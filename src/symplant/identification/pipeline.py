@@ -115,7 +115,7 @@ class Pipeline:
         system, mask = on_rows(plain, self.stride).system, None
         problem = on_all_rows(searched, prepared.data, system, self.brief.settings.seed)
         if last is not None:
-            data = last.estimate.data
+            data = last.estimate.data.origin[0] if last.estimate.data.origin else last.estimate.data
             system, problem, mask = last.estimate.system, replace(searched, data=data), data.mask
         horizon, settling = (
             self.validation.common_horizon([entry]),
@@ -132,7 +132,9 @@ class Pipeline:
             raise self._failure()
         (final, chosen, statuses), errors = outcome, self.validation.errors(entry, horizon)
         notes = tuple(
-            remarks(searched, final.constants, chosen, horizon * self.stride, bool(entry.fit.candidate.slots))
+            remarks(
+                searched, problem.data, final.constants, chosen, horizon * self.stride, bool(entry.fit.candidate.slots)
+            )
         )
         optimism = np.ones(len(problem.data.states)) if errors is None or last is not None else errors.optimism
         ranges = hidden_ranges(final.tracking)

@@ -173,10 +173,11 @@ class Problem:
     def _estimated(self, candidate: Candidate, criterion: Criterion, effort: Effort, steps: Constraints) -> Fit | None:
         system, data, noise = candidate.system, self.likelihood.data, candidate.noise
         is_scored = self.likelihood.is_scored & _is_predictable(system, data)[:, None]
+        data = data.begun_again(-system.waiting_rows)  # with a wide spread, since the inputs so far were not known
         likelihood, point = from_rest(system, data, noise, ~is_scored, candidate.trail, self.may_be_stiff)
         if criterion.windows is None:
             tuning = Tuning.NONE if self.is_noise_known or not effort.steps else Tuning.ALL
-            effort = effort._replace(tuning=tuning, may_be_far=candidate.trail is None)
+            effort = effort._replace(tuning=tuning, may_be_far=False)
             found = maximised(likelihood, point, noise, effort, Damped(steps))
             cost, has_converged, predictions = (
                 found.cost,

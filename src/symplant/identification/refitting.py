@@ -79,7 +79,7 @@ def refitted(prepared: Prepared, system: System, priors: Priors, is_named: bool,
         outcome = finished(problem, estimated, horizon, is_named)
     assert outcome is not None
     final, chosen, statuses = outcome
-    notes = tuple(remarks(problem, final.constants, chosen, horizon, is_learnt=False))
+    notes = tuple(remarks(problem, prepared.data, final.constants, chosen, horizon, is_learnt=False))
     ranges = hidden_ranges(final.tracking)
     return Result(
         prepared, chosen, horizon, _optimism(final.constants), hidden_ranges=ranges, notes=notes, priors=statuses

@@ -4,6 +4,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
+from symplant.estimation.data import Data
 from symplant.estimation.optimiser import Estimate
 from symplant.estimation.residuals import has_converged
 from symplant.identification.diagnosis import ambiguity, excitation, modes
@@ -17,10 +18,12 @@ _MOST_NAMED = 6
 _LEAST_ROWS = 20  # on fewer, anything can look like noise
 
 
-def remarks(problem: Problem, final: Estimate, chosen: Alternative, horizon: int, is_learnt: bool) -> Iterator[str]:
+def remarks(
+    problem: Problem, data: Data, final: Estimate, chosen: Alternative, horizon: int, is_learnt: bool
+) -> Iterator[str]:
     """A cause is told, and not what follows from it. A model of a controller has no poles of the plant, and a poor
     input leaves terms and constants open too."""
-    evidence = Evidence(chosen.equations.literal, chosen.noise or final.noise, final.data)
+    evidence = Evidence(chosen.equations.literal, chosen.noise or final.noise, data)
     if modes.amplifies(evidence.filter):
         yield (
             "the plant amplifies small differences: it is unstable or chaotic, so the model was validated over "

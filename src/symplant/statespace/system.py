@@ -117,6 +117,11 @@ class System:
         return 1 - min((leaf.shift for leaf in self.sampled.variables() if leaf.shift < 0), default=0)
 
     @cached_property
+    def waiting_rows(self) -> int:
+        """How much further back the equations look at the inputs than at the states."""
+        return self.order - 1 + min((leaf.shift for leaf in self.state_vector), default=0)
+
+    @cached_property
     def has_feedthrough(self) -> bool:
         """Whether the input of a row acts on that row's own measurements."""
         direct = (leaf for name in self.outputs for leaf in self.sampled[name].variables() if leaf.name in self.inputs)

@@ -28,7 +28,7 @@ class Segmentation:
         rows, bundles = lasts - firsts + 1, math.ceil(len(data) / (WIDTH * _LONGEST))
         wanted = WIDTH * (bundles + bundles % 2 if len(data) > _FOR_TWO_CORES else 1)
         length = max(math.ceil(len(data) / wanted), _SHORTEST)
-        if data.origin is not None:
+        if data.are_windows:
             length = int(rows.max())  # a simulation forgets its start too slowly to be worth cutting
         while len(rows) < wanted < np.sum(-(-rows // length)):
             length += 1 + length // 16
