@@ -61,7 +61,7 @@ def test_jittered_times_give_one_row_per_row():
     np.testing.assert_allclose(simulated[:, 0], times, atol=1e-9)
 
 
-@pytest.mark.parametrize(("equation", "start", "finite"), [("next(x) = x**2", 2, 9), ("rate(x) = x**2", 1, 12)])
+@pytest.mark.parametrize(("equation", "start", "finite"), [("next(x) = x**2", 2, 9), ("rate(x) = x**2", 1.05, 10)])
 def test_divergence_is_named_and_never_scores(equation, start, finite):
     model, log = Model.from_equations(equation, dt=0.1), states_log([start] * 40, 0.1)
     with pytest.warns(SymplantWarning, match=f"x diverged at step {finite}"):
@@ -72,13 +72,13 @@ def test_divergence_is_named_and_never_scores(equation, start, finite):
     assert json.loads(json.dumps(result.to_dict(), allow_nan=False))["errors"]["free_run"]["model"]["x"] is None
 
 
-def test_runge_kutta_is_of_fourth_order_on_uneven_steps():
+def test_short_steps_are_of_fifth_order_on_an_uneven_clock():
     def error(rows):
         times = np.linspace(0, 1, rows) ** 1.1
         log = symplant.read({"t": times, "x": np.ones(rows)}, "x", time="t")
         return abs(Model.from_equations("rate(x) = -2*x").simulate(log)[-1, 0] - math.exp(-2))
 
-    assert 13 < error(21) / error(41) < 20
+    assert 26 < error(21) / error(41) < 40
 
 
 def test_step_keeps_the_shape_and_does_not_wrap():
@@ -176,7 +176,7 @@ def test_damaged_and_newer_files_are_refused(tmp_path):
     text = path.read_text()
     for damaged, message in [
         (text[: len(text) // 2], "cut short"),
-        (text.replace('"version": 2', '"version": 3'), "version 3.*upgrade"),
+        (text.replace('"version": 3', '"version": 4'), "version 4.*upgrade"),
         (text.replace('"roles"', '"other"'), "'roles' is missing"),
         (text.replace("cos(phi)", "__import__(phi)"), "unknown function"),
         ("[]", "not a symplant model"),

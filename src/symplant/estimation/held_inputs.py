@@ -50,6 +50,8 @@ def at_instants(system: System, data: Data, taps: Sequence[Expr]) -> Floats:
 def over_rows(system: System, data: Data, taps: Sequence[Expr], is_cut: bool) -> Held:
     """Unless the rows are cut where a delayed input changes, that input counts by its mean over each row."""
     delays = [tap for tap in taps if tap.op == DELAY]
+    if not delays:
+        return Held(data.steps[:, None].copy(), at_instants(system, data, taps)[:, None], np.empty((len(data), 1, 0)))
     starts = [data.times - system.dead_times[tap] for tap in delays]
     changes = [_changes(data, start) for start in starts] if is_cut else []
     cuts = np.hstack([np.zeros((len(data), 1)), *changes, data.steps[:, None]])

@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from symplant.base.arrays import Floats, Ints
-from symplant.base.compiling import inner, kernel
+from symplant.base.compiling import inlined, kernel
 from symplant.estimation.data import Data, ragged_range
 from symplant.estimation.held_inputs import at_instants, over_rows, taps_of
 from symplant.estimation.noise import Noise
@@ -147,7 +147,7 @@ def _costs(track: Track) -> Floats:
     return np.nansum(track.innovations**2 / variances + np.log(variances), axis=1)
 
 
-@inner
+@inlined
 def _load(f: Filter, rows: Rows, row: int) -> float:
     """The inputs of this row, and those of the step to it. Return the length of that step."""
     seconds = 0.0

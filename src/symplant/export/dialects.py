@@ -60,6 +60,7 @@ class Dialect:
         "set_identity": "{0}[:] = np.eye({size})",
         "transpose": "{1}[:] = {0}.T",
         "multiply": "{2}[:] = {0} @ {1}",
+        "add_product": "{2}[:] += {0} @ {1}",
         "symmetric_part": "{1}[:] = 0.5*({0} + {0}.T)[:{size}, :{size}]",
         "add_sparse": "np.add.at({4}, {1}, {2}*{3}[{0}])",
         "multiply_sparse": "{4}[:] = 0; np.add.at({4}, {1}, {2}[:, None]*{3}[{0}])",
@@ -155,7 +156,11 @@ class MatlabDialect(Dialect):
         "rint": "round({})",
         "int": "fix({})",
     }
-    spellings: ClassVar[Mapping[str, str]] = {"transpose": "{1} = {0}.'", "multiply": "{2} = {0}*{1}"}
+    spellings: ClassVar[Mapping[str, str]] = {
+        "transpose": "{1} = {0}.'",
+        "multiply": "{2} = {0}*{1}",
+        "add_product": "{2} = {2} + {0}*{1}",
+    }
 
     def language(self, is_by_rows: bool) -> Language:
         return MATLAB

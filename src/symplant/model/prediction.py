@@ -79,5 +79,8 @@ def _measured_states(system: System, data: Data, starts: Ints) -> Floats:
     columns = np.array([data.states.index(leaf.name) for leaf in system.state_vector], np.int64)
     wanted = starts[:, None] + np.array([leaf.shift for leaf in system.state_vector], np.int64)
     states = measured[np.maximum(wanted, firsts), columns]
-    slopes = (measured[starts[:, None], columns] - measured[firsts, columns]) / np.maximum(starts[:, None] - firsts, 1)
-    return np.where(wanted < firsts, states + slopes * (wanted - firsts), states)
+    early = np.flatnonzero((wanted < firsts).any(axis=1))
+    lasts, firsts, wanted = starts[early, None], firsts[early], wanted[early]
+    slopes = (measured[lasts, columns] - measured[firsts, columns]) / np.maximum(lasts - firsts, 1)
+    states[early] += np.where(wanted < firsts, slopes * (wanted - firsts), 0.0)
+    return states

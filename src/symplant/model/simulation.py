@@ -163,9 +163,8 @@ def _report(model: Record, log: Log, data: Data, prediction: Prediction, states:
         warn(f"{note}; the rows from there on are empty")
     for note in departures(model, log, states):
         warn(note)
-    if len(
-        gaps := np.flatnonzero(np.isnan(data.applied[:-1]).any(axis=1) & ~np.isin(np.arange(1, len(log)), log.bounds))
-    ):
+    lacking = np.flatnonzero(np.isnan(data.applied[:-1]).any(axis=1))
+    if len(lacking) and len(gaps := lacking[~np.isin(lacking + 1, log.bounds)]):
         warn(
             f"an input is missing in {len(gaps)} rows, first at {log.where(gaps[0])}; "
             "the simulation starts again from the next measured states"

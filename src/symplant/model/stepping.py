@@ -1,5 +1,8 @@
 """One step of a model from given states, and its derivatives."""
 
+import functools
+import threading
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
 from typing import NamedTuple
@@ -46,9 +49,9 @@ class Stepping:
 
     def step(self, state: ArrayLike, inputs: ArrayLike) -> Floats:
         state, inputs = np.asarray(state, np.float64), np.asarray(inputs, np.float64)
+        if (state.shape, inputs.shape) == self._shapes_of_one_row:
+            return _single_step(self.model, threading.get_ident())(state, inputs)
         size = len(self.model.equations.extended_state)
-        if state.shape == (size,) and inputs.shape == (len(self.model.inputs),):
-            return self._stepped(np.concatenate([state, inputs])[None])[0]
         if size > len(self.model.states) and state.shape[-1:] != (size,):
             names = ", ".join(map(str, self.model.equations.extended_state))
             raise SymplantError(
@@ -115,10 +118,20 @@ class Stepping:
         return np.ascontiguousarray(rows)
 
     @cached_property
+    def _shapes_of_one_row(self) -> tuple[tuple[int], tuple[int]]:
+        return (len(self.model.equations.extended_state),), (len(self.model.inputs),)
+
+    @cached_property
     def _rate(self) -> Program:
         system = self.model.numeric
         rates = system.rates() + [number(0)] * (len(system.extended_state) - len(system.signals))
         return Program.compile(rates, [*system.extended_state, *map(variable, system.inputs)])
+
+
+@functools.lru_cache(maxsize=16)
+def _single_step(model: Record, thread: int) -> Callable[[Floats, Floats], Floats]:
+    """A loop that steps one row at a time would otherwise spend most of its time on looking up the stepper."""
+    return stepper_of(model.numeric).single_step(step_seconds(model))
 
 
 def _rows(role: str, names: tuple[str, ...], array: Floats) -> Floats:

@@ -63,10 +63,16 @@ def transpose(matrix: Floats, out: Floats) -> None:
 
 @inner
 def multiply(a: Floats, b: Floats, out: Floats) -> None:
-    """The matrix product. It is quick where the first factor is mostly zeros."""
     for i in range(len(out)):
         for j in range(out.shape[1]):
             out[i, j] = 0.0
+    add_product(a, b, out)
+
+
+@inlined
+def add_product(a: Floats, b: Floats, out: Floats) -> None:
+    """Add the matrix product. It is quick where the first factor is mostly zeros."""
+    for i in range(len(out)):
         for k in range(len(b)):
             factor = a[i, k]
             if factor != 0:

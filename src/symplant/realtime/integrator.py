@@ -9,8 +9,8 @@ import math
 from typing import NamedTuple
 
 from symplant.base.arrays import Floats, Ints
-from symplant.base.compiling import inner
-from symplant.realtime.algebra import Memory, add_scaled, copy, eliminate, fill, multiply, set_identity
+from symplant.base.compiling import inlined
+from symplant.realtime.algebra import Memory, add_product, add_scaled, copy, eliminate, fill, multiply, set_identity
 from symplant.realtime.functions import Function, evaluate
 from symplant.realtime.methods import DORMAND_PRINCE, RODAS
 
@@ -60,12 +60,12 @@ class Motion(NamedTuple):
     increments: Memory  # (stages, states)
     system: Memory  # of an implicit step: its matrix beside the identity, and then the identity beside its inverse
     transition: Memory  # the derivative of the new state by the old one; empty if that is not wanted
-    jacobian: Memory
-    exponential: Memory
+    exponential: Memory  # of a step: its length times the Jacobian, and then the exponential of that
+    series: Memory
     scratch: Memory
 
 
-@inner
+@inlined
 def move(m: Motion, point: Floats, seconds: float) -> bool:
     """Advance the state at the head of the point, under the inputs after it. False if the result is not accurate."""
     for i in range(len(m.arguments) - 1 - m.held.shape[1]):
@@ -89,14 +89,14 @@ def move(m: Motion, point: Floats, seconds: float) -> bool:
     return is_accurate
 
 
-@inner
+@inlined
 def _hold(m: Motion, piece: int) -> None:
     first = len(m.arguments) - 1 - m.held.shape[1]
     for i in range(m.held.shape[1]):
         m.arguments[first + i] = m.held[piece, i]
 
 
-@inner
+@inlined
 def _integrate(m: Motion, seconds: float) -> bool:
     """The last attempt takes all the time that is left, whatever its error."""
     left, share, is_stiff = 1.0, 1.0, False
@@ -107,7 +107,7 @@ def _integrate(m: Motion, seconds: float) -> bool:
         _take_stages(m, share * seconds, is_stiff)
         excess = _finish_step(m, share, is_stiff)
         if excess <= 1 or is_last:
-            _accept(m, share * seconds)
+            _accept(m, share * seconds, share == 1 and len(m.shares) == 1)
             left -= share
             if left <= 0:
                 return excess <= 1
@@ -115,7 +115,7 @@ def _integrate(m: Motion, seconds: float) -> bool:
     return False
 
 
-@inner
+@inlined
 def _growth(excess: float) -> float:
     """A power of two that should bring the error to about half of what is allowed, if that grows with the fourth
     power of the step. With any number in its place, rounding would give each export other steps."""
@@ -127,7 +127,7 @@ def _growth(excess: float) -> float:
     return growth
 
 
-@inner
+@inlined
 def _take_stages(m: Motion, step: float, is_stiff: bool) -> None:
     size, first = len(m.state), EXPLICIT_STAGES + 1 if is_stiff else 0
     m.arguments[len(m.arguments) - 1] = step
@@ -149,7 +149,7 @@ def _take_stages(m: Motion, step: float, is_stiff: bool) -> None:
                 m.increments[stage, i] = step * m.rates[i]
 
 
-@inner
+@inlined
 def _set_point(m: Motion, row: int, stages: int) -> None:
     """The state among the arguments becomes that of this row of the tableaus."""
     for i in range(len(m.state)):
@@ -159,7 +159,7 @@ def _set_point(m: Motion, row: int, stages: int) -> None:
         m.arguments[i] = m.state[i] + total
 
 
-@inner
+@inlined
 def _invert(m: Motion, step: float) -> None:
     size = len(m.state)
     copy(m.state, m.arguments)
@@ -170,7 +170,7 @@ def _invert(m: Motion, step: float) -> None:
     eliminate(m.system)
 
 
-@inner
+@inlined
 def _finish_step(m: Motion, share: float, is_stiff: bool) -> float:
     """Put the new state among the arguments. Return its largest error, against what is allowed."""
     method, stages = 1 if is_stiff else 0, IMPLICIT_STAGES if is_stiff else EXPLICIT_STAGES
@@ -187,21 +187,24 @@ def _finish_step(m: Motion, share: float, is_stiff: bool) -> float:
     return excess
 
 
-@inner
-def _accept(m: Motion, step: float) -> None:
+@inlined
+def _accept(m: Motion, step: float, is_whole_sample: bool) -> None:
     """The transition of a step is the exponential of the Jacobian halfway along it."""
     for i in range(len(m.state)):
         reached = m.arguments[i]
         m.arguments[i] = 0.5 * (m.state[i] + reached)
         m.state[i] = reached
     if len(m.transition) > 0:
-        _linearise(m.tangents, m.arguments, step, m.jacobian)
+        _linearise(m.tangents, m.arguments, step, m.exponential)
         _exponentiate(m)
-        multiply(m.exponential, m.transition, m.scratch)
-        _copy_matrix(m.scratch, m.transition)
+        if is_whole_sample:
+            _copy_matrix(m.exponential, m.transition)
+        else:
+            multiply(m.exponential, m.transition, m.scratch)
+            _copy_matrix(m.scratch, m.transition)
 
 
-@inner
+@inlined
 def _linearise(slopes: Slopes, arguments: Floats, factor: float, out: Floats) -> None:
     """Write a multiple of the Jacobian at the arguments."""
     evaluate(slopes.function, arguments, slopes.entries)
@@ -211,7 +214,7 @@ def _linearise(slopes: Slopes, arguments: Floats, factor: float, out: Floats) ->
         out[slopes.rows[entry], slopes.columns[entry]] = factor * slopes.entries[entry]
 
 
-@inner
+@inlined
 def _exponentiate(m: Motion) -> None:
     """By the series to the fourth order of a small fraction of the Jacobian, which is then squared again and again.
 
@@ -221,25 +224,29 @@ def _exponentiate(m: Motion) -> None:
     for i in range(size):
         total = 0.0
         for j in range(size):
-            total += abs(m.jacobian[i, j] * m.jacobian[j, i])
+            total += abs(m.exponential[i, j] * m.exponential[j, i])
         largest = max(largest, total)
     for _ in range(_MOST_SQUARINGS):
         if not largest * fraction * fraction > 1:
             break
         fraction /= 2
         squarings += 1
-    set_identity(m.exponential)
-    for order in range(4, 0, -1):
-        multiply(m.jacobian, m.exponential, m.scratch)
-        set_identity(m.exponential)
-        for i in range(size):
-            add_scaled(fraction / order, m.scratch[i], m.exponential[i])
+    # I + A + A@A@(I/2 + A/6 + A@A/24) takes two products, where Horner's rule takes three.
+    multiply(m.exponential, m.exponential, m.scratch)
+    for i in range(size):
+        for j in range(size):
+            m.exponential[i, j] *= fraction
+            m.scratch[i, j] *= fraction * fraction
+            m.series[i, j] = m.exponential[i, j] * (1 / 6) + m.scratch[i, j] * (1 / 24)
+        m.series[i, i] += 0.5
+        m.exponential[i, i] += 1.0
+    add_product(m.scratch, m.series, m.exponential)
     for _ in range(squarings):
         multiply(m.exponential, m.exponential, m.scratch)
         _copy_matrix(m.scratch, m.exponential)
 
 
-@inner
+@inlined
 def _copy_matrix(source: Floats, out: Floats) -> None:
     for i in range(len(out)):
         copy(source[i], out[i])

@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from symplant.base.arrays import Floats, Ints
-from symplant.base.compiling import inner
+from symplant.base.compiling import inlined
 from symplant.realtime.algebra import (
     Counters,
     Memory,
@@ -61,7 +61,7 @@ class Filter(NamedTuple):
     calls: Counters
 
 
-@inner
+@inlined
 def observe(f: Filter, measured: Floats, last_inputs: Floats) -> int:
     """Take in the readings and the inputs since the last ones, and update the estimate of the extended state."""
     status = take_in(f, measured, last_inputs)
@@ -77,7 +77,7 @@ def observe(f: Filter, measured: Floats, last_inputs: Floats) -> int:
     return status
 
 
-@inner
+@inlined
 def take_in(f: Filter, measured: Floats, last_inputs: Floats) -> int:
     """An angle goes to the turn nearest its last value. An input that is not finite counts as unchanged."""
     size, count, width = len(f.start), len(measured), len(last_inputs)
@@ -104,7 +104,7 @@ def take_in(f: Filter, measured: Floats, last_inputs: Floats) -> int:
     return status
 
 
-@inner
+@inlined
 def start_at_rest(f: Filter) -> None:
     """Put the state where it would rest, at these readings and inputs."""
     size, count = len(f.start), len(f.readings)
@@ -118,7 +118,7 @@ def start_at_rest(f: Filter) -> None:
     _keep_within_domain(f)
 
 
-@inner
+@inlined
 def predict(f: Filter, seconds: float, is_blind: bool) -> bool:
     """Move the state and its covariance one sample on. False if they are no longer finite.
 
@@ -147,14 +147,14 @@ def predict(f: Filter, seconds: float, is_blind: bool) -> bool:
     return is_sound
 
 
-@inner
+@inlined
 def _keep_within_domain(f: Filter) -> None:
     for i in range(len(f.lows)):
         if f.point[i] < f.lows[i]:
             f.point[i] = f.lows[i]
 
 
-@inner
+@inlined
 def correct(f: Filter, is_start: bool) -> None:
     """Take in the readings one by one, and write the estimate."""
     size, count, sensors = len(f.start), len(f.readings), f.sensors
@@ -184,7 +184,7 @@ def correct(f: Filter, is_start: bool) -> None:
     f.calls[0] = min(f.calls[0] + 1, f.blind_steps + 1)
 
 
-@inner
+@inlined
 def _update(f: Filter, signal: int) -> None:
     """One outlier is put down to the sensor. A second in a row shows that the state itself has been knocked."""
     sensors, state, covariance = f.sensors, f.point, f.covariance
@@ -215,7 +215,7 @@ def _update(f: Filter, signal: int) -> None:
     subtract_outer(growth * growth / variance - widening, spread, covariance)
 
 
-@inner
+@inlined
 def _expected(sensors: Sensors, signal: int, state: Floats) -> float:
     """A reading, along the tangent of its equation."""
     total = sensors.results[signal]
@@ -225,7 +225,7 @@ def _expected(sensors: Sensors, signal: int, state: Floats) -> float:
     return total
 
 
-@inner
+@inlined
 def normalise(quaternion: Ints, state: Floats) -> None:
     """Bring a quaternion back to unit length."""
     length = 0.0

@@ -2,7 +2,7 @@
 
 import functools
 import threading
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property
 from itertools import product
@@ -70,8 +70,8 @@ def new_motion(
         increments=np.zeros((EXPLICIT_STAGES, integrated)),
         system=np.zeros((integrated, 2 * integrated)),
         transition=np.zeros((tracked, tracked)),
-        jacobian=np.zeros((min(integrated, tracked),) * 2),
         exponential=np.zeros((min(integrated, tracked),) * 2),
+        series=np.zeros((min(integrated, tracked),) * 2),
         scratch=np.zeros((tracked, tracked)),
     )
 
@@ -115,6 +115,19 @@ class Stepper:
         for first in range(0, len(rows), _SLICE_ROWS):
             self._step_rows(*self._arguments, seconds, rows[first : first + _SLICE_ROWS])
         return rows[:, : len(self.system.extended_state)]
+
+    def single_step(self, seconds: float) -> Callable[[Floats, Floats], Floats]:
+        """`step` for one extended state and its inputs, which are held, with the least work around the kernel."""
+        rows, size = np.zeros((1, len(self.leaves))), len(self.system.extended_state)
+        state, inputs = rows[0, :size], rows[0, size:].reshape(1 + self.system.has_feedthrough, len(self.system.inputs))
+        step_rows, arguments = self._step_rows, (*self._arguments, seconds, rows)
+
+        def step(old: Floats, applied: Floats) -> Floats:
+            state[...], inputs[...] = old, applied
+            step_rows(*arguments)
+            return state.copy()
+
+        return step
 
     def jacobians(self, rows: Floats, seconds: float) -> Floats:
         """(rows, extended state, entries of a row). The variational equations are integrated beside the state."""
