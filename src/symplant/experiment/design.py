@@ -16,7 +16,7 @@ from symplant.experiment.request import Range, Ranges, Request
 from symplant.experiment.result import Experiment
 from symplant.experiment.signals import SIGNALS, Band
 from symplant.model.model import Model
-from symplant.model.operating_point import rest_of
+from symplant.model.steady_state import rest_of
 
 MAX_STATES, MAX_CONSTANTS, MAX_EFFORT = 60, 300, 100
 _BANDS = 5  # of each standard signal, that are tried on a model
@@ -170,6 +170,7 @@ def _start(model: Model, request: Request, start: Any) -> dict[str, float]:
             raise SymplantError(f"start needs a value for each of {', '.join(model.states)}, not {shown(start)}")
         start = dict(zip(model.equations.signals, row, strict=False))
     values = rest_of(model, start or {}, request.ranges)[0]
+    values |= {name: value for name, value in model.equations.starts if name not in (start or {})}
     for name, value in (values | dict(start or {})).items():
         low, high = request.limits.get(name) or request.ranges.get(name) or (-np.inf, np.inf)
         if not low <= value <= high:

@@ -1,4 +1,7 @@
-"""Many inputs played on many variants of a system at once."""
+"""Many inputs played on many variants of a system at once.
+
+They all take the same steps, so these are the fixed ones of the system's scheme and not those of the integrator.
+"""
 
 import copy
 from collections.abc import Mapping

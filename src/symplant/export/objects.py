@@ -20,8 +20,7 @@ from symplant.expr import Expr, number, variable
 from symplant.expr.program import Program
 from symplant.model.model import Model
 from symplant.model.stepping import means_rate, step_seconds
-from symplant.statespace.motion import stepper_of
-from symplant.statespace.schemes import STEP
+from symplant.statespace.motion import by_fixed_steps, stepper_of
 
 _ARITHMETIC = {"add": operator.add, "sub": operator.sub, "mul": operator.mul, "div": operator.truediv}
 
@@ -69,20 +68,8 @@ def to_sympy(model: Model, rate: bool | None = None) -> Symbolic:
 
 def _stepping(step: StepMap, leaves: list[Expr]) -> Callable[[Floats], Floats]:
     """One step on rows of these variables, of which the first are the history."""
-    moved = [later or leaf for later, leaf in zip(step.substep, step.history, strict=True)]
-    substep, finish = (
-        Program.compile(moved, [*leaves, STEP, *step.system.pieces.switches]),
-        Program.compile(step.finish, leaves),
-    )
-
-    def stepped(table: Floats) -> Floats:
-        points = table.T.copy()
-        for share, *switches in step.fixed_steps:
-            held = np.tile([share * step_seconds(step.model), *switches], (len(table), 1))
-            points[: len(moved)] = substep(np.vstack([points, held.T]))
-        return finish(points).T
-
-    return stepped
+    finish, seconds = Program.compile(step.finish, leaves), step_seconds(step.model)
+    return lambda rows: finish(by_fixed_steps(step.fixed_step, leaves, rows, seconds).T).T
 
 
 def to_casadi(model: Model, rate: bool = False) -> Any:

@@ -31,6 +31,7 @@ class Trial:
     horizon: int
     warmup: int
     tracks: bool  # whether windows start from the running filter's estimate, and not from a warm-up each
+    recordings: Data  # `data` is broken at missing cells, and this is not
 
     @classmethod
     def of(cls, model: Record, log: Log, horizon: int | None, warmup: int | None, data: Data | None = None) -> "Trial":
@@ -42,7 +43,7 @@ class Trial:
         # A slow sensor leaves few complete rows, and a simulation then runs through the others.
         is_sparse = 2 * np.count_nonzero(data.complete.follows) < np.count_nonzero(data.driven.follows)
         joined = data.driven if is_sparse and model.equations.history_rows == 1 else data.complete
-        return cls(model, log, joined, horizon, simulation.checked_warmup(model, warmup, joined), warmup is None)
+        return cls(model, log, joined, horizon, simulation.checked_warmup(model, warmup, joined), warmup is None, data)
 
     @cached_property
     def windows(self) -> dict[str, tuple[Ints, Ints]]:
@@ -70,7 +71,7 @@ class Trial:
         return {kind: self.predict(simulation.predictor_of(self.model), kind) for kind in KINDS}
 
     def predict(self, predictor: Predictor, kind: str) -> Prediction:
-        return predictor.predict(self.data, *self.windows[kind], self.warmup_of(predictor, kind))
+        return predictor.predict(self.data, *self.windows[kind], self.warmup_of(predictor, kind), self.recordings)
 
     def warmup_of(self, predictor: Predictor, kind: str) -> int | None:
         """None for all the rows before. One step starts from the measurements, unless there are hidden states."""

@@ -9,22 +9,20 @@ from typing import Any
 
 import numpy as np
 
-from symplant.base.arrays import Bools, Floats
-from symplant.base.errors import SymplantError, check_positive, is_finite_number, shown, suggest
+from symplant.base.arrays import Floats
+from symplant.base.errors import SymplantError, check_positive
 from symplant.base.files import PathLike
 from symplant.base.pictures import save_figure
 from symplant.base.tables import aligned
-from symplant.estimation.gauss_newton import Bounds, gauss_newton
 from symplant.estimation.held_inputs import taps_of
 from symplant.estimation.observer import readings_of
-from symplant.expr import Expr, call, total, variable
+from symplant.expr import Expr, variable
 from symplant.expr.program import Program
 from symplant.model.record import Record
 from symplant.model.response_plots import Responses
+from symplant.model.steady_state import rest_of, span_of
 from symplant.model.stepping import MAX_EXTENDED
-from symplant.statespace.rest import slopes_of
 
-_AT_REST = 1e-7  # of the signals' ranges: how far from a true rest a point may be
 _ROUNDING = 1e-12
 _STILL = 1e-7  # of the fastest pole; rounding splits a double integrator's poles by nearly as much
 _TIME_CONSTANTS = 6  # in a step response
@@ -63,7 +61,7 @@ def operating_point(model: Record, at: Mapping[str, float] | None = None) -> "Op
     )[:, :, 0]
     if not np.isfinite(slopes).all():
         raise SymplantError(f"the equations have no finite slope at {_listed(values)}; choose another operating point")
-    effects = np.abs(slopes) * [_span(model, leaf.name) or abs(values[leaf.name]) or 1.0 for leaf in leaves]
+    effects = np.abs(slopes) * [span_of(model, leaf.name) or abs(values[leaf.name]) or 1.0 for leaf in leaves]
     slopes[effects < _ROUNDING * effects.max(axis=1, keepdims=True, initial=0.0)] = 0.0
     # A quaternion cannot move along itself, so that direction is no state.
     basis, parts = np.eye(size), np.array([system.dynamic.index(name) for name in system.quaternion], np.int64)
@@ -264,103 +262,6 @@ class OperatingPoint:
         whole = np.linalg.matrix_power(np.block([[a, b], [np.zeros(b.T.shape), np.eye(b.shape[1])]]), stride)
         dt = 0 if self.model.equations.continuous else self._step * stride
         return control.ss(*np.hsplit(whole[: len(a)], [len(a)]), c, d, dt)
-
-
-def rest_of(
-    model: Record, at: Mapping[str, float], inputs: Mapping[str, tuple[float, float]] | None = None
-) -> tuple[dict[str, float], bool]:
-    """The value of every signal at the rest that is nearest to the usual ones, and whether it is a true rest.
-
-    `inputs` has ranges that the inputs keep to.
-    """
-    system = model.numeric
-    if not isinstance(at, Mapping):
-        raise SymplantError(f"an operating point has values by name, such as {{'u': 1}}, not {shown(at)}")
-    for name, value in at.items():
-        if name not in (known := system.signals + system.inputs):
-            raise SymplantError(f"the model has no signal {shown(name)}; {suggest(str(name), known)}")
-        if not is_finite_number(value):
-            raise SymplantError(f"the value of {name} must be a finite number, not {shown(value)}")
-    names, steady = system.dynamic + system.inputs, {leaf: variable(leaf.name) for leaf in system.variables()}
-    zeros = [*map(system.change, system.dynamic), *(system[name] - at[name] for name in system.outputs if name in at)]
-    zeros += [total(call("square", variable(name)) for name in system.quaternion) - 1.0] * bool(system.quaternion)
-    program, outputs = (
-        Program.compile(Expr("", tuple(own)).substitute(steady).args, list(map(variable, names)))
-        for own in (zeros, [system[name] for name in system.outputs])
-    )
-    # Newton's method would leave a trace of a speed, whose sign could then switch dry friction on.
-    fixed = {**dict.fromkeys(slopes_of(system).values(), 0.0), **at}
-    spans, is_input = np.array([_span(model, name) for name in names]), np.arange(len(names)) >= len(system.dynamic)
-    low, high = np.reshape([(inputs or {}).get(name, (-np.inf, np.inf)) for name in names], (-1, 2)).T
-    usual = np.clip([fixed.get(name, _usual(model, name)) for name in names], low, high)
-    is_fixed = np.array([name in fixed for name in names], bool)
-    is_kept = is_fixed | is_input
-    unturned = np.where(is_kept, usual, [name in system.quaternion[:1] for name in names])
-    starts = [usual if model.ranges else unturned, unturned, np.where(is_kept, usual, 1.0)]
-    tries = [(start, is_kept) for start in starts] + [(start, is_fixed) for start in starts]
-    tries.append((np.clip(np.where(is_fixed, usual, 1.0), low, high), is_fixed))
-    found = []
-    for start, is_held in tries:
-        found.append(_Rest(program, spans, start).solved(is_held, Bounds(low, high)))
-        if found[-1][1] < _AT_REST:
-            break
-    point, distance = found[-1] if found[-1][1] < _AT_REST else min(found[len(starts) :], key=lambda own: own[1])
-    values = dict(zip(names + system.outputs, [*point.tolist(), *outputs(point[:, None])[:, 0].tolist()], strict=True))
-    return {name: values[name] + 0.0 for name in system.signals + system.inputs}, distance < _AT_REST
-
-
-class _Rest:
-    """The conditions of rest as a sum of squares, each in about the units of the signals' ranges."""
-
-    def __init__(self, program: Program, spans: Floats, start: Floats):
-        self._program, self._start = program, start
-        # A signal without a range is measured by how far it would have to move to meet a condition on its own.
-        slopes, residuals = self._slopes(start), np.nan_to_num(program(start[:, None]), posinf=0.0, neginf=0.0)
-        moves = np.abs(residuals / np.where(slopes != 0, slopes, np.inf))
-        moves = np.where(moves > _AT_REST * np.abs(start), moves, np.inf).min(axis=0, initial=np.inf)
-        self._spans = np.select([spans > 0, moves < np.inf], [spans, moves], 1.0)
-        sizes = np.linalg.norm(slopes * self._spans, axis=1)
-        self._units = np.where(sizes > 0, sizes, 1.0)
-
-    def solved(self, is_held: Bools, bounds: Bounds) -> tuple[Floats, float]:
-        """The point, and its distance from rest."""
-        held = Bounds(*(np.where(is_held, self._start, end) for end in bounds))
-        with np.errstate(all="ignore"):
-            point = gauss_newton(self, self._start, held, 200, 1e-30).values
-            rounded = np.where(is_held | (np.abs(point) > _AT_REST * self._spans), point, 0.0)
-            point = rounded if self.cost(rounded) <= max(self.cost(point), _AT_REST**2 / 4) else point
-            return point, math.sqrt(self.cost(point))
-
-    def cost(self, values: Floats) -> float:
-        residuals = self._program(values[:, None])[:, 0] / self._units
-        return float(np.nan_to_num(residuals @ residuals, nan=np.inf, posinf=np.inf))
-
-    def normal_equations(self, values: Floats) -> tuple[Floats, Floats]:
-        """The ridge takes the shortest step where there are many rests, as there are for a position on a floor."""
-        slopes, residuals = self._slopes(values) / self._units[:, None], self._program(values[:, None])[:, 0]
-        return slopes.T @ slopes + np.diag(1e-10 / self._spans**2), -slopes.T @ (residuals / self._units)
-
-    def _slopes(self, values: Floats) -> Floats:
-        return np.nan_to_num(self._program.jacobian(values[:, None])[:, :, 0], posinf=0.0, neginf=0.0)
-
-
-def _span(model: Record, name: str) -> float:
-    """0 if the model has not seen the signal."""
-    low, high = model.ranges.get(name, (0.0, 0.0))
-    return high - low or abs(high)
-
-
-def _usual(model: Record, name: str) -> float:
-    """A round number near its mean in training, which says nothing for a position or for an angle that goes round."""
-    if name not in model.ranges or (name in model.states and name not in {*model.range_bound_signals, *model.periods}):
-        return 0.0
-    (low, high), span = model.ranges[name], _span(model, name)
-    mean = model.noise.usual[name] if model.noise else (low + high) / 2
-    if low == high:
-        return low
-    if (low <= 0 <= high and abs(mean) < span / 10) or span > model.periods.get(name, math.inf):
-        return 0.0
-    return round(mean, -math.floor(math.log10(span / 5)))
 
 
 def _pole_row(pole: complex) -> tuple[str, ...]:

@@ -36,10 +36,22 @@ class Predictor:
     noise: Noise | None = None
     limits: Floats | None = None  # for each signal, the size at which it has diverged
 
-    def predict(self, data: Data, starts: Ints, lengths: Ints, warmup: int | None) -> Prediction:
-        """Simulate `lengths` rows after each start, from the states that `starting_states` gives."""
+    def predict(
+        self, data: Data, starts: Ints, lengths: Ints, warmup: int | None, recordings: Data | None = None
+    ) -> Prediction:
+        """Simulate `lengths` rows after each start, from the states that `starting_states` gives.
+
+        `recordings` has the same rows, not broken where a cell is missing. A stated start holds only where one of
+        those begins, and a delayed input goes on through a missing reading.
+        """
         playback = self.playback(data)
-        return self.predict_from(playback, self.starting_states(playback, starts, warmup), starts, lengths)
+        if recordings is None or np.array_equal(recordings.follows, data.follows):
+            unbroken = playback
+        else:
+            unbroken = self.playback(recordings)
+        runs_through = self.system.starts or (self.system.continuous and self.system.order > 1)
+        states = self.starting_states(unbroken if runs_through else playback, starts, warmup)
+        return self.predict_from(unbroken, states, starts, lengths)
 
     def playback(self, data: Data) -> Playback:
         return Playback(self.system, self.noise or Noise.unknown(self.system, data.dt), data)

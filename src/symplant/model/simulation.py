@@ -23,15 +23,16 @@ def simulate(model: Record, log: Log, warmup: int | None, rival: System | None =
     A `rival` is run in the place of the model's own equations, without warnings.
     """
     even = on_model_clock(model, log)
-    data, is_resampled = Data.of(even, model.periods, model.dt).driven, even.states is not log.states
-    given = checked_warmup(model, warmup, data)
+    recordings, is_resampled = Data.of(even, model.periods, model.dt), even.states is not log.states
+    given = checked_warmup(model, warmup, recordings.driven)
     if is_resampled and warmup is None and log.dt and even.dt:
         # The default counts the model's rows, and the log may have several to each of those.
         given = max(given, round((given - 1) * even.dt / log.dt) + 1)
     warmup = given
     if is_resampled:
         even = even.with_values(states=_warmup_on_clock(model, log, even, warmup))
-        data = Data.of(even, model.periods, model.dt).driven
+        recordings = Data.of(even, model.periods, model.dt)
+    data = recordings.driven
     # Sensors with instants of their own never fill a row together.
     known = starting_values(data) if even.is_merged else data.measured
     starts = _starts(
@@ -43,7 +44,7 @@ def simulate(model: Record, log: Log, warmup: int | None, rival: System | None =
         data = _starting_at_measurements(data, starts)
     firsts, lasts = data.extent(starts)
     predictor = predictor_of(model) if rival is None else Predictor(rival, model.noise)
-    prediction = predictor.predict(data, starts, lasts - starts, warmup)
+    prediction = predictor.predict(data, starts, lasts - starts, warmup, recordings)
     states, ahead = even.states.copy(), np.zeros(len(even))
     # Angles go on from their last measured value, not from its unwrapped twin.
     turns = np.repeat(np.nan_to_num(even.states[starts] - data.measured[starts]), lasts - starts, axis=0)

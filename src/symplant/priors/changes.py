@@ -36,7 +36,7 @@ def hidden_at_rest(system: System, usual: Usual, but: Collection[str]) -> dict[E
     known = [number(1), *map(variable, system.states + system.inputs)]
     level = max(map(abs, usual.values()), default=1.0)
     resting = {}
-    for name, row in zip(system.hidden, rest_map(system, usual).tolist(), strict=True):
+    for name, row in zip(system.hidden, rest_map(replace(system, starts=()), usual).tolist(), strict=True):
         # Without the rounding of the solution, algebra can see that a lag equals its input.
         weights = [
             float(f"{own:.12g}") * (abs(own) >= 1e-12 * (1.0 if place else level)) for place, own in enumerate(row)

@@ -1,4 +1,8 @@
-"""The hidden states of a machine at rest, where no linear algebra library is at hand."""
+"""The hidden states of a machine at rest, for given measurements and inputs.
+
+`model.steady_state` cannot serve here. Exports have no library of linear algebra and must do bounded work, and the
+library has to start where they do, for as many rows as a grid has points. The tests hold the two against each other.
+"""
 
 from typing import NamedTuple
 

@@ -137,7 +137,8 @@ class Findings:
         anchors = anchors[np.arange(len(anchors)) // _BLOCK % (1 + cells // _MAX_RESIDUAL_CELLS) == 0]
         windows = self.trial.usable(anchors, np.ones(len(anchors), np.int64))
         predictor = simulation.predictor_of(self.model)
-        prediction = predictor.predict(self.data, *windows, self.trial.warmup_of(predictor, "one_step"))
+        warmup = self.trial.warmup_of(predictor, "one_step")
+        prediction = predictor.predict(self.data, *windows, warmup, self.trial.recordings)
         return prediction.rows, -residuals(self.data, prediction.rows, prediction.states)
 
     def autocorrelation(self, state: int) -> Floats:
@@ -170,7 +171,7 @@ class Findings:
 
     @cached_property
     def _track(self) -> Track:
-        return Playback(self.model.equations, self.model.filter_noise, self.data).track()
+        return Playback(self.model.equations, self.model.filter_noise, self.trial.recordings).track()
 
     def _table(self, prediction: Prediction) -> Floats:
         table = np.full_like(self.data.measured, np.nan)

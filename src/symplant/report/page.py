@@ -45,6 +45,7 @@ def write_report(
     check_not_an_input(path, files)
     check_writable(path)
     findings = Findings.of(model, model.read(log), horizon, warmup)
+    verdict = Verdict(model)
     templates = jinja2.Environment(
         loader=jinja2.PackageLoader("symplant.report"), autoescape=True, undefined=jinja2.StrictUndefined
     )
@@ -56,8 +57,8 @@ def write_report(
             files=[Path(file).name for file in files],
             model=model,
             findings=findings,
-            equations=model.typeset(MATHML),
-            verdict=Verdict(model),
+            equations=printing.typeset(model.equations, MATHML, model.digits, with_constants=not verdict.constants),
+            verdict=verdict,
             of_inputs=figures.OF_INPUTS,
             **_near_rest(model),
             colours=figures.COLOURS,

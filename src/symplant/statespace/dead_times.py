@@ -11,6 +11,7 @@ from symplant.expr.parsing import MAX_SHIFT
 from symplant.expr.tree import DELAY
 
 SAME_INSTANT = 1e-9  # of a sample
+_FRACTION_DIGITS = 11
 _FRACTION = "fraction of a sample"  # the tag of that number
 
 
@@ -79,7 +80,8 @@ def as_shifts(dead_times: Mapping[Expr, float], dt: float | None, is_instant: bo
         if samples - whole < SAME_INSTANT:
             found[node] = newer
         else:
-            fraction = Expr("constant", value=samples - whole, name=_FRACTION)
+            # Rounding makes one change of two that fall on the same instant of a sample, as 1.3 and 2.3 do.
+            fraction = Expr("constant", value=round(samples - whole, _FRACTION_DIGITS), name=_FRACTION)
             found[node] = older if is_instant else newer + fraction * (older - newer)
     return found
 

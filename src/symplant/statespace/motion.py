@@ -189,6 +189,22 @@ def _step_rows(motion: Motion, finish: Function, sources: Ints, point: Floats, s
         evaluate(finish, rows[row], rows[row])
 
 
+def by_fixed_steps(system: System, leaves: Sequence[Expr], rows: Floats, seconds: float) -> Floats:
+    """Rows of these variables, with the dynamic states moved one sample on by the system's scheme."""
+    program = _fixed_step(tuple(system.state_vector), system.pieces, system.scheme.method, tuple(leaves))
+    places = [leaves.index(leaf) for leaf in system.state_vector]
+    points = np.vstack([rows.T, np.empty((1 + len(system.pieces.switches), len(rows)))])
+    for share, switches in system.fixed_steps:
+        points[len(leaves) :] = np.array([share * seconds, *switches])[:, None]
+        points[places] = program(points)
+    return points[: len(leaves)].T
+
+
+@functools.lru_cache(maxsize=16)
+def _fixed_step(state: tuple[Expr, ...], pieces: Pieces, method: str, leaves: tuple[Expr, ...]) -> Program:
+    return Program.compile(one_step(state, pieces.sides, method).states, [*leaves, STEP, *pieces.switches])
+
+
 def with_scheme(system: System, ranges: Mapping[str, tuple[float, float]], tolerance: float) -> System:
     """With one whose error in a sample is within this share of the ranges. A signal without one is about 1."""
     random = np.random.default_rng(0)
@@ -221,17 +237,9 @@ def cheapest_scheme(system: System, seconds: float, rows: Floats, allowed: Float
     wanted = stepper.step(nudged.copy(), seconds)[:, places]
     nudged, wanted = (table[np.isfinite(wanted).all(axis=1)] for table in (nudged, wanted))
 
-    @functools.cache
-    def program(method: str) -> Program:
-        sides = one_step(stepper.state, numeric.pieces.sides, method).states
-        return Program.compile(sides, [*stepper.leaves, STEP, *numeric.pieces.switches])
-
     def excess(scheme: Scheme) -> float:
-        points = np.vstack([nudged.T, np.empty((1 + len(numeric.pieces.switches), len(nudged)))])
-        for share, switches in replace(numeric, scheme=scheme).fixed_steps:
-            points[len(stepper.leaves) :] = np.array([share * seconds, *switches])[:, None]
-            points[places] = program(scheme.method)(points)
-        errors = np.abs(points[places].T - wanted) / allowed
+        reached = by_fixed_steps(replace(numeric, scheme=scheme), stepper.leaves, nudged, seconds)
+        errors = np.abs(reached[:, places] - wanted) / allowed
         ratios = np.maximum(np.quantile(errors, _MOST_ROWS, axis=0), np.sqrt(np.mean(errors**2, axis=0)) / _AT_CORNERS)
         return float(np.nan_to_num(ratios, nan=np.inf, posinf=np.inf).max(initial=0.0))
 

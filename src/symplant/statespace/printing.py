@@ -45,10 +45,10 @@ def lines(system: System, digits: int | None = 4) -> list[str]:
     ]
 
 
-def typeset(system: System, notation: latex.Notation, digits: int) -> list[latex.Line]:
+def typeset(system: System, notation: latex.Notation, digits: int, with_constants: bool = True) -> list[latex.Line]:
     """The same equations as mathematics, and then the named constants and the known starts."""
     sides, indexed = equations(system)
-    values = [(variable(parameter.name), number(parameter.value)) for parameter in system.parameters]
+    values = [(variable(parameter.name), number(parameter.value)) for parameter in system.parameters if with_constants]
     typeset = [latex.equation(left, right, notation, digits, indexed) for left, right in (*sides.values(), *values)]
     for name, value in system.starts:
         line = latex.equation(variable(name), number(value), notation, digits, ())
@@ -87,10 +87,12 @@ def _has_number(part: Expr) -> bool:
     return any(node.is_constant and not node.value.is_integer() for node in part.nodes())
 
 
-def text(system: System, digits: int) -> str:
+def text(system: System, digits: int | None) -> str:
+    """Without `digits`, numbers have their full precision."""
     values = [(quoted(parameter.name), parameter.value) for parameter in system.parameters]
     values += [(f"{quoted(name)}(0)", value) for name, value in system.starts]
     if system.scheme.substeps > 1 and system.continuous:
         values.append(("substeps", system.scheme.substeps))
-    where = ", ".join(f"{name} = {value:.{max(digits, 6)}g}" for name, value in values)
+    form = "" if digits is None else f".{max(digits, 6)}g"
+    where = ", ".join(f"{name} = {value:{form}}" for name, value in values)
     return "\n".join([*lines(system, digits), f"where {where}"] if where else lines(system, digits))

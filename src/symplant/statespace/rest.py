@@ -1,11 +1,14 @@
-"""Where the hidden states of a system are when it rests, for given measurements and inputs."""
+"""Where the hidden states of a system are when it rests, for given measurements and inputs.
+
+One Newton step serves all of it: as a matrix, with which a filter starts, and repeated by `realtime.rest`.
+"""
 
 from collections.abc import Mapping
 
 import numpy as np
 
 from symplant.base.arrays import Floats
-from symplant.expr import total, variable
+from symplant.expr import Expr, number, total, variable
 from symplant.expr.program import Program, program_of
 from symplant.realtime.functions import Function
 from symplant.realtime.rest import Rest, settle_rows
@@ -74,11 +77,17 @@ def new_rest(system: System, usual: Mapping[str, float]) -> Rest:
 
 
 def _conditions(system: System) -> Program:
-    """What is zero at rest: a hidden speed itself, or the change of any other hidden state; then each output's miss."""
-    system = system.steady
+    """What is zero at rest: a hidden speed itself, or the change of any other hidden state; then each output's miss.
+
+    A state whose start is stated has that value, and the others rest beside it.
+    """
+    system, stated = system.steady, {variable(name): number(value) for name, value in system.starts}
     speeds = set(slopes_of(system).values())
     zeros = [variable(name) if name in speeds else system.change(name) for name in system.hidden]
     zeros += [system[name] - variable(name) for name in system.outputs]
+    zeros = list(Expr("", tuple(zeros)).substitute(stated).args)
+    for leaf, value in stated.items():
+        zeros[system.hidden.index(leaf.name)] = leaf - value
     names = (*system.hidden, *system.states, *system.inputs, *(own.name for own in system.parameters))
     return program_of(tuple(zeros), tuple(map(variable, names)))
 

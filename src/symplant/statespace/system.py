@@ -308,7 +308,7 @@ class System:
         return [
             (piece * share, switches)
             for piece, switches in zip(self.pieces.shares, self.pieces.positions, strict=True)
-            for share in self.scheme._replace(substeps=math.ceil(piece * self.scheme.substeps - 1e-9)).shares
+            for share in self.scheme._replace(substeps=max(math.ceil(piece * self.scheme.substeps - 1e-9), 1)).shares
         ]
 
     def substeps(self, dt: float) -> int:

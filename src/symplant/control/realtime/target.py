@@ -1,4 +1,8 @@
-"""The steady state that comes closest to the goals, under the disturbances that have been estimated."""
+"""The steady state that comes closest to the goals, under the disturbances that have been estimated.
+
+A controller and its exports find it at each sample, from the one before and with bounded work, so `model.steady_state`
+cannot serve. That gives the first one, and the tests hold the two against each other.
+"""
 
 from typing import NamedTuple
 

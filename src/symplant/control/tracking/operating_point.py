@@ -9,12 +9,13 @@ from symplant.base.arrays import Floats
 from symplant.base.errors import SymplantError
 from symplant.control.tracking.dynamics import Dynamics
 from symplant.control.tracking.task import TrackingTask
+from symplant.estimation.gauss_newton import Bounds
 from symplant.expr import Expr, variable
 from symplant.expr.program import Program
+from symplant.model.steady_state import AT_REST, RestConditions
 
 _RANDOM_GUESSES = 6
 _RUNAWAY = 1e5  # times the size of its guess
-_AT_REST = 1e-7  # of what the unknowns can do to an equation
 
 
 class OperatingPoint(NamedTuple):
@@ -33,7 +34,9 @@ def operating_point(dynamics: Dynamics, task: TrackingTask, usual: Mapping[str, 
     integrals = [name for name in _integrals(dynamics) if name in free]
     held = tuple(name for name in free if name not in needed)
     first = _search(dynamics, task, usual, held)
-    for name in () if first.is_steady else (own for own in integrals if own not in held + dynamics.system.quaternion):
+    if first.is_steady:
+        return first
+    for name in (name for name in integrals if name not in held + dynamics.system.quaternion):
         # A speed whose integral has a goal has to rest, or that integral could not.
         is_speed = any(side.variables() == [variable(name)] for side in equations.values())
         if not is_speed and (other := _search(dynamics, task, usual, (*held, name))).is_steady:
@@ -49,8 +52,6 @@ def _integrals(dynamics: Dynamics) -> list[str]:
 def _search(
     dynamics: Dynamics, task: TrackingTask, usual: Mapping[str, float], held: tuple[str, ...]
 ) -> OperatingPoint:
-    from scipy.optimize import least_squares
-
     names, sides = dynamics.unknowns, list(dynamics.rest_equations(held).values())
     program = Program.compile(sides, list(map(variable, names)))
     used = {leaf.name for leaf in Expr("", tuple(sides)).variables()}
@@ -63,38 +64,16 @@ def _search(
         if not np.isfinite(program(guess[:, None])).all() or not np.isfinite(slopes).all():
             continue
         sizes = np.where(np.isfinite(high), high - low, np.abs(guess) + 1.0)
-        units = np.abs(slopes) @ sizes
-        units = np.where(units > 0, units, 1.0)
-
-        def filled(free: Floats, guess: Floats = guess) -> Floats:
-            point = guess.copy()
-            point[is_free] = free
-            return point[:, None]
-
-        def residuals(free: Floats, units: Floats = units) -> Floats:
-            return program(filled(free))[:, 0] / units
-
-        def jacobian(free: Floats, units: Floats = units) -> Floats:
-            return np.nan_to_num(program.jacobian(filled(free))[:, is_free, 0], posinf=0.0, neginf=0.0) / units[:, None]
-
-        best = guess[is_free]
-        if is_free.any():
-            tight = dict.fromkeys(("ftol", "xtol", "gtol"), 1e-15)
-            bounds = low[is_free], high[is_free]
-            best = least_squares(
-                residuals, best, jacobian, bounds, "dogbox", x_scale=sizes[is_free], max_nfev=60, **tight
-            ).x
+        spans = np.select([np.isfinite(high), ~is_free], [high - low, np.abs(guess)], 0.0)
+        point, distance = RestConditions(program, spans, guess).solved(~is_free, Bounds(low, high))
         # An equation that is met only as an integral runs off to infinity is not met.
-        is_near = np.all(np.abs(filled(best)[:, 0] - guess)[is_integral] < _RUNAWAY * sizes[is_integral])
-        found.append(
-            (float(np.abs(residuals(best)).max()) if is_near else np.inf, filled(best)[:, 0] if is_near else guess)
-        )
-        if found[-1][0] < _AT_REST:
-            break
+        is_near = np.all(np.abs(point - guess)[is_integral] < _RUNAWAY * sizes[is_integral])
+        if is_near and distance < AT_REST:
+            return OperatingPoint(point, held, True)
+        found.append(point if is_near else guess)
     if not found:
         raise SymplantError("the model is not finite at the goals, under any of the inputs that were tried")
-    error, values = found[-1] if found[-1][0] < _AT_REST else found[0]
-    return OperatingPoint(values, held, error < _AT_REST)
+    return OperatingPoint(found[0], held, False)
 
 
 def _guesses(dynamics: Dynamics, task: TrackingTask, usual: Mapping[str, float]) -> Iterator[Floats]:
