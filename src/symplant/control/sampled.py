@@ -70,7 +70,8 @@ class Sampled:
 
     def random_runs(self, start: Floats, ranges: Floats, steps: int) -> tuple[Floats, Floats]:
         """The variables (steps + 1, runs, variables) from one start, and the inputs, which change now and then."""
-        levels = np.random.default_rng(0).uniform(*ranges.T, (steps // _HOLD + 1, _RUNS, len(ranges)))
+        low, high = ranges.T
+        levels = np.random.default_rng(0).uniform(low, high, (steps // _HOLD + 1, _RUNS, len(ranges)))
         states, inputs = [np.tile(start[: len(self.variables)], (_RUNS, 1))], np.repeat(levels, _HOLD, axis=0)[:steps]
         for applied in inputs:
             states.append(self.step(states[-1], applied))

@@ -63,7 +63,7 @@ def _with_equations(document: Document, change: Callable[[Document], Document | 
             return [new for old in part if (new := changed(old)) is not None or old is None]
         return change(part) if isinstance(part, dict) else part
 
-    parts = {key: changed(document[key]) for key in ("front", "baseline") if key in document}
+    parts: Document = {key: changed(document[key]) for key in ("front", "baseline") if key in document}
     if isinstance(band := document.get("uncertainty"), dict):
         parts["uncertainty"] = band | {"members": changed(band.get("members"))}
     return dict(changed(document) | parts)

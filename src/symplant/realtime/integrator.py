@@ -18,6 +18,7 @@ EXPLICIT_STAGES, IMPLICIT_STAGES, GAMMA = len(DORMAND_PRINCE.points), len(RODAS.
 _STIFF = 0.02  # of a sample: a shorter step is an implicit one
 _VANISHING = 1e-15  # of a sample: a solution that needs a shorter step ends here
 _MOVEMENTS = 100.0  # a state that lies further from zero than so many of its movements is judged by those
+_JUMPS = 10.0  # a state counts as no smaller than what a jump of its rate makes of it in so many samples
 _MOST_SQUARINGS = 60
 
 
@@ -52,11 +53,13 @@ class Motion(NamedTuple):
     held: Floats  # (pieces, values)
     tolerance: float  # of a state's size, for the error of one step
     floors: Floats  # an error that is small enough for each state, whatever its size
+    jumps: Function  # from the arguments to how far the jumps of `sign` move each state in a piece; or to nothing
     attempts: int  # the most steps in a piece, with those that are rejected
     tableaus: Tableaus
     arguments: Memory
     state: Memory
     rates: Memory
+    jump_sizes: Memory  # the results of `jumps`
     increments: Memory  # (stages, states)
     system: Memory  # of an implicit step: its matrix beside the identity, and then the identity beside its inverse
     transition: Memory  # the derivative of the new state by the old one; empty if that is not wanted
@@ -99,6 +102,10 @@ def _hold(m: Motion, piece: int) -> None:
 @inlined
 def _integrate(m: Motion, seconds: float) -> bool:
     """The last attempt takes all the time that is left, whatever its error."""
+    if len(m.jump_sizes) > 0:
+        copy(m.state, m.arguments)
+        m.arguments[len(m.arguments) - 1] = seconds
+        evaluate(m.jumps, m.arguments, m.jump_sizes)
     left, share, is_stiff = 1.0, 1.0, False
     for attempt in range(m.attempts):
         is_last = attempt == m.attempts - 1 or share < _VANISHING
@@ -181,7 +188,11 @@ def _finish_step(m: Motion, share: float, is_stiff: bool) -> float:
         for j in range(stages):
             error += m.tableaus.errors[method, j] * m.increments[j, i]
         movement = abs(m.arguments[i] - m.state[i]) / share
-        ratio = abs(error) / (m.tolerance * min(size, _MOVEMENTS * movement + m.tolerance * size) + m.floors[i])
+        scale = min(size, _MOVEMENTS * movement + m.tolerance * size)
+        if len(m.jump_sizes) > 0:
+            # A speed that friction stops has no size to be judged by, and its steps would shrink without end.
+            scale = max(scale, _JUMPS * m.jump_sizes[i])
+        ratio = abs(error) / (m.tolerance * scale + m.floors[i])
         if not ratio <= excess:
             excess = ratio if math.isfinite(ratio) else math.inf
     return excess

@@ -19,7 +19,7 @@ from symplant.realtime.functions import Function, evaluate
 from symplant.realtime.integrator import EXPLICIT_STAGES, Motion, Slopes, Tableaus, move
 from symplant.realtime.methods import DORMAND_PRINCE, RODAS
 from symplant.statespace.dead_times import Pieces
-from symplant.statespace.schemes import MAX_HALVINGS, MAX_SUBSTEPS, STEP, Scheme, one_step, with_sticking
+from symplant.statespace.schemes import MAX_HALVINGS, MAX_SUBSTEPS, STEP, Scheme, jump_sizes, one_step, with_sticking
 from symplant.statespace.system import System
 
 _SLICE_ROWS = 10_000  # of one call of a kernel, which does not see Ctrl-C
@@ -52,6 +52,7 @@ def new_motion(
     tangents = (
         slopes if is_continuous and sides == pieces.sides else _slopes(pieces.sides * has_transition, state, arguments)
     )
+    jumps = jump_sizes(tuple(state), pieces.sides) if is_continuous and sides != pieces.sides else ()
     integrated, tracked = size * is_continuous, size * has_transition
     return Motion(
         Function.of(arguments, sides),
@@ -62,11 +63,13 @@ def new_motion(
         np.array(pieces.positions, float),
         accuracy.tolerance,
         np.full(size, accuracy.floors),
+        Function.of(arguments, jumps),
         accuracy.attempts,
         _TABLEAUS,
         arguments=np.zeros(len(arguments)),
         state=np.zeros(size),
         rates=np.zeros(size),
+        jump_sizes=np.zeros(len(jumps)),
         increments=np.zeros((EXPLICIT_STAGES, integrated)),
         system=np.zeros((integrated, 2 * integrated)),
         transition=np.zeros((tracked, tracked)),
@@ -142,12 +145,12 @@ class Stepper:
         unchanged = Function.of([], [])
         for first in range(0, len(table), _SLICE_ROWS):
             _step_rows(motion, unchanged, places, np.zeros(2 * width), seconds, table[first : first + _SLICE_ROWS])
-        table, moved = table.reshape(len(rows), width, -1), rows.copy()
-        moved[:, self.sources[:count]] = table[:, 0, :count]
+        ends, moved = table.reshape(len(rows), width, -1), rows.copy()
+        moved[:, self.sources[:count]] = ends[:, 0, :count]
         slopes = np.moveaxis(self._finish.jacobian(moved.T), -1, 0)
         by_state = slopes[:, :, self.sources[:count]]
         slopes[:, :, self.sources[:count]] = 0.0
-        slopes[:, :, self.sources] += by_state @ table[:, :, count : 2 * count].swapaxes(1, 2)
+        slopes[:, :, self.sources] += by_state @ ends[:, :, count : 2 * count].swapaxes(1, 2)
         return slopes
 
     @cached_property

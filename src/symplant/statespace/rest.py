@@ -21,7 +21,9 @@ def slopes_of(system: System) -> dict[str, str]:
     """The states whose whole rate or increment is another state, and that other one."""
     changes = {name: without_limits(system.change(name))[0] for name in system.dynamic}
     return {
-        name: own.name for name, own in changes.items() if own.name in changes and own.name != name and not own.shift
+        name: rate.name
+        for name, rate in changes.items()
+        if rate.name in changes and rate.name != name and not rate.shift
     }
 
 
@@ -35,7 +37,7 @@ def rest_map(system: System, usual: Mapping[str, float], reads_outputs: bool = T
     if not count:
         return np.empty((0, 1 + len(known)))
     hidden, at = (np.array([usual[name] for name in names]) for names in (system.hidden, known))
-    misses, slopes = (own[: None if reads_outputs else count] for own in _linearised(system, hidden, at))
+    misses, slopes = (part[: None if reads_outputs else count] for part in _linearised(system, hidden, at))
     result = _newton_step(slopes[:, :count], np.column_stack([misses - slopes[:, count:] @ at, slopes[:, count:]]))
     result[:, 0] += hidden
     return result
@@ -59,9 +61,8 @@ def hidden_at_rest(system: System, usual: Mapping[str, float], states: Floats, i
     """For each row of measured states and inputs."""
     hidden = np.empty((len(states), len(system.hidden)))
     if system.hidden:
-        settle_rows(
-            new_rest(system, usual), *(np.array(part, np.float64, order="C") for part in (states, inputs)), hidden
-        )
+        states, inputs = (np.array(part, np.float64, order="C") for part in (states, inputs))
+        settle_rows(new_rest(system, usual), states, inputs, hidden)
     return hidden
 
 
@@ -88,7 +89,7 @@ def _conditions(system: System) -> Program:
     zeros = list(Expr("", tuple(zeros)).substitute(stated).args)
     for leaf, value in stated.items():
         zeros[system.hidden.index(leaf.name)] = leaf - value
-    names = (*system.hidden, *system.states, *system.inputs, *(own.name for own in system.parameters))
+    names = (*system.hidden, *system.states, *system.inputs, *(parameter.name for parameter in system.parameters))
     return program_of(tuple(zeros), tuple(map(variable, names)))
 
 

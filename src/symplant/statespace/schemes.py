@@ -109,3 +109,15 @@ def with_sticking(states: tuple[Expr, ...], rates: tuple[Expr, ...]) -> tuple[Ex
         holding = pull / call("max", call("abs", pull), call("abs", grip) + (number(1) - holds))
         replacements[jump] = jump + holds * (holding - jump)
     return together.substitute(replacements).args
+
+
+@functools.lru_cache(maxsize=256)
+def jump_sizes(states: tuple[Expr, ...], rates: tuple[Expr, ...]) -> tuple[Expr, ...]:
+    """How far the jumps of `sign` in its rate move each state in a `STEP`, against the state's own damping."""
+    sizes = []
+    for state, rate in zip(states, rates, strict=True):
+        jumps = [node for node in rate.nodes() if node.op == "sign"]
+        heights = (call("abs", rate.substitute({jump: number(1)}) - rate.substitute({jump: _ZERO})) for jump in jumps)
+        damping = call("abs", gradient(rate).get(state, _ZERO))
+        sizes.append(STEP * total(heights) / (STEP * damping + 1.0) if jumps else _ZERO)
+    return tuple(sizes)
