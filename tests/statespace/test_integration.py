@@ -1,5 +1,6 @@
 """Steps and simulations of differential equations against solutions that are known."""
 
+import functools
 from dataclasses import replace
 
 import numpy as np
@@ -11,6 +12,7 @@ from scipy.linalg import expm
 
 from symplant import Model, SymplantError, SymplantWarning, to_casadi
 from symplant.expr.program import Program
+from symplant.statespace import motion
 from symplant.statespace.schemes import Scheme
 
 LOGISTIC = "rate(x) = 3*x*(1 - x)"
@@ -84,6 +86,13 @@ def test_stiff_equations_agree_with_lsoda(lines, start, dt):
     assert free_run(model, start, inputs) / sizes == pytest.approx(wanted / sizes, abs=1e-4)
 
 
+@pytest.mark.parametrize("damping", [0.1, 0.02])
+def test_a_quick_oscillation_is_followed_only_until_it_has_died_away(damping):
+    lines = ["rate(x) = v", f"rate(v) = 1e8*(u - x) - {2e4 * damping}*v", "rate(y) = x - y"]
+    exact = expm(0.1 * np.array([[0, 1, 0, 0], [-1e8, -2e4 * damping, 0, 1e8], [1, 0, -1, 0], [0, 0, 0, 0]]))[:3, 3]
+    assert Model.from_equations(lines, inputs="u", dt=0.1).step([0, 0, 0], [1]) == pytest.approx(exact, abs=1e-4)
+
+
 def test_casadi_gets_fixed_steps_that_are_stable_on_stiff_equations():
     model = Model.from_equations(["1e-4*rate(i) = u - i - 0.05*w", "2.5e-4*rate(w) = 0.05*i"], inputs="u", dt=1e-3)
     assert np.ravel(to_casadi(model)([0, 0], [1])) == pytest.approx(model.step([0, 0], [1]), abs=1e-5)
@@ -94,6 +103,14 @@ def test_dry_friction_stops_a_mass_and_holds_it_until_the_force_is_larger():
     states = free_run(model, [0, 1], np.repeat([[0.5], [-1.9], [3.0]], 10, axis=0))
     assert states[7:21] == pytest.approx(np.tile([1 / 3, 0], (14, 1)), abs=1e-5)
     assert states[29] == pytest.approx([1 / 3 + 0.405, 0.9], abs=1e-4)
+
+
+@pytest.mark.parametrize("speed", [1e-9, 1e-3, 0.01])
+def test_dry_friction_stops_a_mass_in_a_few_dozen_steps(speed, monkeypatch):
+    monkeypatch.setattr(motion, "Accuracy", functools.partial(motion.Accuracy, attempts=60))
+    model = Model.from_equations(["rate(x) = v", "rate(v) = u - sign(v)"], inputs="u", dt=0.02)
+    found = motion.Stepper(model.numeric).step(np.array([[0, speed, 0.2]]), 0.02)[0]
+    assert found == pytest.approx([speed**2 / 1.6, 0], abs=1e-8)
 
 
 def test_dry_friction_changes_sides_when_the_speed_does():

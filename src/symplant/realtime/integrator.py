@@ -18,6 +18,7 @@ EXPLICIT_STAGES, IMPLICIT_STAGES, GAMMA = len(DORMAND_PRINCE.points), len(RODAS.
 _STIFF = 0.02  # of a sample: a shorter step is an implicit one
 _VANISHING = 1e-15  # of a sample: a solution that needs a shorter step ends here
 _MOVEMENTS = 100.0  # a state that lies further from zero than so many of its movements is judged by those
+_OF_PEAK = 0.1  # a state counts as no smaller, or a quick oscillation would be followed long after it has died away
 _JUMPS = 10.0  # a state counts as no smaller than what a jump of its rate makes of it in so many samples
 _MOST_SQUARINGS = 60
 
@@ -59,6 +60,7 @@ class Motion(NamedTuple):
     arguments: Memory
     state: Memory
     rates: Memory
+    peaks: Memory  # the largest size of each state so far in the piece
     jump_sizes: Memory  # the results of `jumps`
     increments: Memory  # (stages, states)
     system: Memory  # of an implicit step: its matrix beside the identity, and then the identity beside its inverse
@@ -106,6 +108,7 @@ def _integrate(m: Motion, seconds: float) -> bool:
         copy(m.state, m.arguments)
         m.arguments[len(m.arguments) - 1] = seconds
         evaluate(m.jumps, m.arguments, m.jump_sizes)
+    fill(0.0, m.peaks)
     left, share, is_stiff = 1.0, 1.0, False
     for attempt in range(m.attempts):
         is_last = attempt == m.attempts - 1 or share < _VANISHING
@@ -184,7 +187,7 @@ def _finish_step(m: Motion, share: float, is_stiff: bool) -> float:
     _set_point(m, method * (EXPLICIT_STAGES + 1) + stages, stages)
     excess = 0.0
     for i in range(len(m.state)):
-        error, size = 0.0, max(abs(m.state[i]), abs(m.arguments[i]))
+        error, size = 0.0, max(max(abs(m.state[i]), abs(m.arguments[i])), _OF_PEAK * m.peaks[i])
         for j in range(stages):
             error += m.tableaus.errors[method, j] * m.increments[j, i]
         movement = abs(m.arguments[i] - m.state[i]) / share
@@ -203,6 +206,7 @@ def _accept(m: Motion, step: float, is_whole_sample: bool) -> None:
     """The transition of a step is the exponential of the Jacobian halfway along it."""
     for i in range(len(m.state)):
         reached = m.arguments[i]
+        m.peaks[i] = max(m.peaks[i], abs(m.state[i]))
         m.arguments[i] = 0.5 * (m.state[i] + reached)
         m.state[i] = reached
     if len(m.transition) > 0:

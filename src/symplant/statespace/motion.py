@@ -69,6 +69,7 @@ def new_motion(
         arguments=np.zeros(len(arguments)),
         state=np.zeros(size),
         rates=np.zeros(size),
+        peaks=np.zeros(integrated),
         jump_sizes=np.zeros(len(jumps)),
         increments=np.zeros((EXPLICIT_STAGES, integrated)),
         system=np.zeros((integrated, 2 * integrated)),
