@@ -96,7 +96,10 @@ EXACT = {
         {"x": "x"}, inputs=names("u", size - 2), constants="a"
     ),
     "a model: characters in a name": lambda size: Model.from_equations({"x" * size: "1"}),
-    "a model: Runge-Kutta `substeps`": lambda size: Model.from_equations("rate(x) = -x", dt=1, substeps=size),
+    "a model: samples in a dead time": lambda size: Model.from_equations(
+        f"rate(x) = delay(u, {size})", inputs="u", dt=1
+    ),
+    "a model: `substeps`": lambda size: Model.from_equations("rate(x) = -x", dt=1, substeps=size),
     "`excite`: `rows` without a model": lambda size: symplant.excite(inputs={"u": (0, 1)}, rows=size),
     "`excite`: inputs without a model": lambda size: symplant.excite(
         inputs=dict.fromkeys(names("u", size), (0, 1)), signal="prbs"
