@@ -54,6 +54,8 @@ def over_rows(system: System, data: Data, taps: Sequence[Expr], is_cut: bool) ->
     if data.origin is not None:
         return Held(*(part[data.origin[1]] for part in over_rows(system, data.origin[0], taps, is_cut)))
     delays = [tap for tap in taps if tap.op == DELAY]
+    if not delays:
+        return Held(data.steps[:, None].copy(), at_instants(system, data, taps)[:, None], np.empty((len(data), 1, 0)))
     starts = [data.times - system.dead_times[tap] for tap in delays]
     changes = [_changes(data, start) for start in starts] if is_cut else []
     cuts = np.hstack([np.zeros((len(data), 1)), *changes, data.steps[:, None]])

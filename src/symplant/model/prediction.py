@@ -36,10 +36,22 @@ class Predictor:
     noise: Noise | None = None
     limits: Floats | None = None  # for each signal, the size at which it has diverged
 
-    def predict(self, data: Data, starts: Ints, lengths: Ints, warmup: int | None) -> Prediction:
-        """Simulate `lengths` rows after each start, from the states that `starting_states` gives."""
+    def predict(
+        self, data: Data, starts: Ints, lengths: Ints, warmup: int | None, recordings: Data | None = None
+    ) -> Prediction:
+        """Simulate `lengths` rows after each start, from the states that `starting_states` gives.
+
+        `recordings` has the same rows, not broken where a cell is missing. A stated start holds only where one of
+        those begins, and a delayed input goes on through a missing reading.
+        """
         playback = self.playback(data)
-        return self.predict_from(playback, self.starting_states(playback, starts, warmup), starts, lengths)
+        if recordings is None or np.array_equal(recordings.follows, data.follows):
+            unbroken = playback
+        else:
+            unbroken = self.playback(recordings)
+        runs_through = self.system.starts or (self.system.continuous and self.system.order > 1)
+        states = self.starting_states(unbroken if runs_through else playback, starts, warmup)
+        return self.predict_from(unbroken, states, starts, lengths)
 
     def playback(self, data: Data) -> Playback:
         return Playback(self.system, self.noise or Noise.unknown(self.system, data.dt), data)
@@ -79,5 +91,8 @@ def _measured_states(system: System, data: Data, starts: Ints) -> Floats:
     columns = np.array([data.states.index(leaf.name) for leaf in system.state_vector], np.int64)
     wanted = starts[:, None] + np.array([leaf.shift for leaf in system.state_vector], np.int64)
     states = measured[np.maximum(wanted, firsts), columns]
-    slopes = (measured[starts[:, None], columns] - measured[firsts, columns]) / np.maximum(starts[:, None] - firsts, 1)
-    return np.where(wanted < firsts, states + slopes * (wanted - firsts), states)
+    early = np.flatnonzero((wanted < firsts).any(axis=1))
+    lasts, firsts, wanted = starts[early, None], firsts[early], wanted[early]
+    slopes = (measured[lasts, columns] - measured[firsts, columns]) / np.maximum(lasts - firsts, 1)
+    states[early] += np.where(wanted < firsts, slopes * (wanted - firsts), 0.0)
+    return states

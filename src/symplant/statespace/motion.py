@@ -2,7 +2,7 @@
 
 import functools
 import threading
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property
 from itertools import product
@@ -19,7 +19,7 @@ from symplant.realtime.functions import Function, evaluate
 from symplant.realtime.integrator import EXPLICIT_STAGES, Motion, Slopes, Tableaus, move
 from symplant.realtime.methods import DORMAND_PRINCE, RODAS
 from symplant.statespace.dead_times import Pieces
-from symplant.statespace.schemes import MAX_HALVINGS, MAX_SUBSTEPS, STEP, Scheme, one_step, with_sticking
+from symplant.statespace.schemes import MAX_HALVINGS, MAX_SUBSTEPS, STEP, Scheme, jump_sizes, one_step, with_sticking
 from symplant.statespace.system import System
 
 _SLICE_ROWS = 10_000  # of one call of a kernel, which does not see Ctrl-C
@@ -52,6 +52,7 @@ def new_motion(
     tangents = (
         slopes if is_continuous and sides == pieces.sides else _slopes(pieces.sides * has_transition, state, arguments)
     )
+    jumps = jump_sizes(tuple(state), pieces.sides) if is_continuous and sides != pieces.sides else ()
     integrated, tracked = size * is_continuous, size * has_transition
     return Motion(
         Function.of(arguments, sides),
@@ -62,16 +63,19 @@ def new_motion(
         np.array(pieces.positions, float),
         accuracy.tolerance,
         np.full(size, accuracy.floors),
+        Function.of(arguments, jumps),
         accuracy.attempts,
         _TABLEAUS,
         arguments=np.zeros(len(arguments)),
         state=np.zeros(size),
         rates=np.zeros(size),
+        peaks=np.zeros(integrated),
+        jump_sizes=np.zeros(len(jumps)),
         increments=np.zeros((EXPLICIT_STAGES, integrated)),
         system=np.zeros((integrated, 2 * integrated)),
         transition=np.zeros((tracked, tracked)),
-        jacobian=np.zeros((min(integrated, tracked),) * 2),
         exponential=np.zeros((min(integrated, tracked),) * 2),
+        series=np.zeros((min(integrated, tracked),) * 2),
         scratch=np.zeros((tracked, tracked)),
     )
 
@@ -116,6 +120,19 @@ class Stepper:
             self._step_rows(*self._arguments, seconds, rows[first : first + _SLICE_ROWS])
         return rows[:, : len(self.system.extended_state)]
 
+    def single_step(self, seconds: float) -> Callable[[Floats, Floats], Floats]:
+        """`step` for one extended state and its inputs, which are held, with the least work around the kernel."""
+        rows, size = np.zeros((1, len(self.leaves))), len(self.system.extended_state)
+        state, inputs = rows[0, :size], rows[0, size:].reshape(1 + self.system.has_feedthrough, len(self.system.inputs))
+        step_rows, arguments = self._step_rows, (*self._arguments, seconds, rows)
+
+        def step(old: Floats, applied: Floats) -> Floats:
+            state[...], inputs[...] = old, applied
+            step_rows(*arguments)
+            return state.copy()
+
+        return step
+
     def jacobians(self, rows: Floats, seconds: float) -> Floats:
         """(rows, extended state, entries of a row). The variational equations are integrated beside the state."""
         count, width = len(self.state), len(self.sources)
@@ -129,12 +146,12 @@ class Stepper:
         unchanged = Function.of([], [])
         for first in range(0, len(table), _SLICE_ROWS):
             _step_rows(motion, unchanged, places, np.zeros(2 * width), seconds, table[first : first + _SLICE_ROWS])
-        table, moved = table.reshape(len(rows), width, -1), rows.copy()
-        moved[:, self.sources[:count]] = table[:, 0, :count]
+        ends, moved = table.reshape(len(rows), width, -1), rows.copy()
+        moved[:, self.sources[:count]] = ends[:, 0, :count]
         slopes = np.moveaxis(self._finish.jacobian(moved.T), -1, 0)
         by_state = slopes[:, :, self.sources[:count]]
         slopes[:, :, self.sources[:count]] = 0.0
-        slopes[:, :, self.sources] += by_state @ table[:, :, count : 2 * count].swapaxes(1, 2)
+        slopes[:, :, self.sources] += by_state @ ends[:, :, count : 2 * count].swapaxes(1, 2)
         return slopes
 
     @cached_property
@@ -176,6 +193,22 @@ def _step_rows(motion: Motion, finish: Function, sources: Ints, point: Floats, s
         evaluate(finish, rows[row], rows[row])
 
 
+def by_fixed_steps(system: System, leaves: Sequence[Expr], rows: Floats, seconds: float) -> Floats:
+    """Rows of these variables, with the dynamic states moved one sample on by the system's scheme."""
+    program = _fixed_step(tuple(system.state_vector), system.pieces, system.scheme.method, tuple(leaves))
+    places = [leaves.index(leaf) for leaf in system.state_vector]
+    points = np.vstack([rows.T, np.empty((1 + len(system.pieces.switches), len(rows)))])
+    for share, switches in system.fixed_steps:
+        points[len(leaves) :] = np.array([share * seconds, *switches])[:, None]
+        points[places] = program(points)
+    return points[: len(leaves)].T
+
+
+@functools.lru_cache(maxsize=16)
+def _fixed_step(state: tuple[Expr, ...], pieces: Pieces, method: str, leaves: tuple[Expr, ...]) -> Program:
+    return Program.compile(one_step(state, pieces.sides, method).states, [*leaves, STEP, *pieces.switches])
+
+
 def with_scheme(system: System, ranges: Mapping[str, tuple[float, float]], tolerance: float) -> System:
     """With one whose error in a sample is within this share of the ranges. A signal without one is about 1."""
     random = np.random.default_rng(0)
@@ -208,17 +241,9 @@ def cheapest_scheme(system: System, seconds: float, rows: Floats, allowed: Float
     wanted = stepper.step(nudged.copy(), seconds)[:, places]
     nudged, wanted = (table[np.isfinite(wanted).all(axis=1)] for table in (nudged, wanted))
 
-    @functools.cache
-    def program(method: str) -> Program:
-        sides = one_step(stepper.state, numeric.pieces.sides, method).states
-        return Program.compile(sides, [*stepper.leaves, STEP, *numeric.pieces.switches])
-
     def excess(scheme: Scheme) -> float:
-        points = np.vstack([nudged.T, np.empty((1 + len(numeric.pieces.switches), len(nudged)))])
-        for share, switches in replace(numeric, scheme=scheme).fixed_steps:
-            points[len(stepper.leaves) :] = np.array([share * seconds, *switches])[:, None]
-            points[places] = program(scheme.method)(points)
-        errors = np.abs(points[places].T - wanted) / allowed
+        reached = by_fixed_steps(replace(numeric, scheme=scheme), stepper.leaves, nudged, seconds)
+        errors = np.abs(reached[:, places] - wanted) / allowed
         ratios = np.maximum(np.quantile(errors, _MOST_ROWS, axis=0), np.sqrt(np.mean(errors**2, axis=0)) / _AT_CORNERS)
         return float(np.nan_to_num(ratios, nan=np.inf, posinf=np.inf).max(initial=0.0))
 
