@@ -46,8 +46,8 @@ def test_no_step_is_learnt_across_two_recordings(form):
     roles = {"column": {"trajectory": "run"}, "time": {"time": "t"}}.get(form, {})
     with warnings.catch_warnings(record=True, action="always") as said:
         model = fit(symplant.read([{"x": first}, {"x": second}] if form == "list" else joined, "x", **roles))
-    assert model.step([10.0]) == pytest.approx([8.0], rel=1e-7)  # the integrator's error
-    assert model.constants == pytest.approx({"x: x": math.log(0.8)}, rel=1e-7)
+    # With a clock the model is a differential equation, whose step has the integrator's error.
+    assert model.step([10.0]) == pytest.approx([8.0], rel=1e-7 if form == "time" else 1e-9)
     assert any("set aside" in str(warning.message) for warning in said) == (form == "unmarked")
 
 

@@ -80,4 +80,5 @@ def from_rest(
 def filtered(system: System, data: Data, noise: Noise) -> Filter:
     """After its pass."""
     likelihood, point = from_rest(system, data, noise)
-    return likelihood.filter_at(likelihood.evaluate(point)[1])
+    likelihood.joined(*likelihood.evaluate(point))
+    return likelihood.filter

@@ -13,7 +13,7 @@ from symplant.estimation.data import Data
 from symplant.estimation.gauss_newton import solved
 from symplant.estimation.lanes.filter import Filter, Guess, Pass
 from symplant.estimation.lanes.layout import segmentation_of
-from symplant.estimation.lanes.tape import add_products
+from symplant.estimation.lanes.tape import add_products, gram_of
 from symplant.estimation.onsets import Onset
 from symplant.realtime.kalman import OUTLIER
 from symplant.statespace.system import System
@@ -23,6 +23,8 @@ _UNSURE = 0.05  # of a state's scale: the spread that the filter gives to a star
 ROUGHEST = 0.03  # of a state's scale: the errors of a model that is worse count as no larger, for the integrator
 _UNKNOWN = 1e-8  # of what is known of a start beforehand: so little only keeps the equations for it regular
 USUAL_ACCURACY = 0.3
+_NEAR = 0.3  # of a state's scale
+_JOINED = 1e-3
 _MOST_PASSES = 6
 # For each segment, the errors of its guess that are too small to show in the cost or to spoil the derivatives.
 _MEAN_MISMATCH, _SPREAD_MISMATCH = 2.0, 0.3
@@ -64,22 +66,33 @@ class Likelihood:
         prior = float(
             np.sum(self.pull * (point.guess.states[source.segmentation.beginnings] - self.starts.centres) ** 2)
         )
-        for passes_left in range(_MOST_PASSES - 1, -1, -1):
+        for passes_left in reversed(range(_MOST_PASSES)):
             found = source.run(*point, self.tolerances)
+            cost = found.cost + prior - self._unscored_cost(found)
             is_matched = (
                 found.mean_mismatch <= _MEAN_MISMATCH * segments
                 and found.spread_mismatch <= _SPREAD_MISMATCH * segments
             )
-            if (
-                is_matched
-                or not passes_left
-                or not found.has_run
-                or found.cost + prior - self._unscored_cost(found) - found.mean_mismatch > bar
-            ):
+            # A state that no reading depends on yet has to be right too, for the derivatives by its weights.
+            is_near = bar < math.inf or not np.any(
+                np.abs(found.better.states - point.guess.states) > _NEAR * source.scales
+            )
+            if (is_matched and is_near) or not passes_left or not found.has_run or cost - found.mean_mismatch > bar:
                 break
             point = point._replace(guess=found.better)
-        self._last, self.better_covariances = point, found.better.covariances
-        return found.cost + prior - self._unscored_cost(found) + (0.0 if is_matched else found.mean_mismatch), point
+        self._last, self.last_pass = point, found
+        return cost + (0.0 if is_matched else found.mean_mismatch), point
+
+    def joined(self, cost: float, point: Point) -> tuple[float, Point]:
+        """With the segments joined more closely than the cost needs. A filter with a long memory loses information at
+        each join whose guess is a little too wide. The filter is left at the point that is returned."""
+        self.filter_at(point)
+        if self.last_pass.spread_mismatch > _JOINED or self.last_pass.mean_mismatch > 1:
+            closer, reached = self.evaluate(point._replace(guess=self.last_pass.better))
+            if closer < cost + _MEAN_MISMATCH * len(point.guess.states):
+                return closer, reached
+            self.filter_at(point)
+        return cost, point
 
     def _unscored_cost(self, found: Pass) -> float:
         if self.unscored is None or not found.cost < math.inf:
@@ -87,8 +100,9 @@ class Likelihood:
         weights = self.filter.weights[self.unscored]
         squares = (self.filter.errors[self.unscored] * weights) ** 2
         cost = float(squares.sum() - 2 * np.log(weights[weights > 0]).sum())
-        if np.any(is_outlier := squares > 0.999 * OUTLIER**2):
-            # The tape has only the widened variance of an outlier, so the usual one stands in for its own.
+        if self.filter.data.mask is not None:
+            # The tape has only the widened variance of an outlier. Away from a start, the usual one stands in.
+            is_outlier = (squares > 0.999 * OUTLIER**2) & self.filter.data.follows[self.unscored[0]]
             usual = np.median(self.filter.weights, axis=0)[self.unscored[1][is_outlier]]
             cost += 2 * (OUTLIER**2 - 1) * float(np.log(np.maximum(usual / weights[is_outlier], 1.0)).sum())
         return cost
@@ -104,7 +118,7 @@ class Likelihood:
     def filter_at(self, point: Point) -> Filter:
         """For a point that `evaluate` has returned."""
         if point is not self._last:
-            self._last, self.better_covariances = point, self.filter.run(*point, self.tolerances).better.covariances
+            self._last, self.last_pass = point, self.filter.run(*point, self.tolerances)
         return self.filter
 
     def forget_starts(self) -> None:
@@ -144,16 +158,14 @@ class Linearisation:
     def __init__(self, likelihood: Likelihood, point: Point):
         source, starts = likelihood.filter_at(point), likelihood.starts
         self.point, self._lows, self._segmentation = point, starts.lows, source.segmentation
-        self._covariances, self._recordings = likelihood.better_covariances, source.data.stretches[0]
+        self._covariances, self._recordings = likelihood.last_pass.better.covariances, source.data.stretches[0]
         self.table, self._moves = source.sensitivities()
         if likelihood.unscored is not None:
             self.table[likelihood.unscored] = 0.0
         count, size = len(point.values), len(source.scales)
         self.innovations = self.table[:, :, count + size]
         flat = self.table.reshape(-1, self.table.shape[2])[:, : count + size + 1]
-        gram = flat.T @ flat
-        if np.any(is_wild := ~(gram.diagonal() < 1e250)):
-            flat[:, is_wild] = gram[:, is_wild] = gram[is_wild] = 0.0
+        gram = gram_of(flat)
         if len(self._recordings) == 1 or starts.is_stated.all():
             crossed = np.broadcast_to(gram[count : count + size], (len(self._recordings), size, len(gram)))
         else:

@@ -101,7 +101,8 @@ def maximised(
         descent.find_root()
     point, cost = descent.point, descent.cost if descent.is_allowed else math.inf
     if cost < math.inf:
-        likelihood.filter_at(point)  # from here on nothing runs the filter again, so threads can share it
+        # From here on nothing runs the filter again, so threads can share it.
+        cost, point = likelihood.joined(cost, point)
     noise = noise.with_variances(system, point.variances)
     return Estimate(system.with_values(point.values), noise, cost, descent.is_over, steps, likelihood, point)
 
@@ -135,6 +136,7 @@ class _Descent:
         likelihood, self._steps.damping = self._likelihood, 0.0
         ceiling = self.cost + likelihood.starts.centres.size + 2 * len(self.point.values)
         likelihood.forget_starts()
+        self.cost, self.point = likelihood.joined(self.cost, self.point)
         step, self._promise = self._proposed(self.point)
         for _ in range(self._effort.steps):
             # Exact data leave errors far below the least noise, and deserve constants to match.

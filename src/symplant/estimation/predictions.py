@@ -9,7 +9,7 @@ import numpy as np
 from symplant.base.arrays import Bools, Floats, Ints
 from symplant.estimation.data import Data, ragged_range
 from symplant.estimation.lanes.filter import Filter
-from symplant.estimation.lanes.tape import Forcing
+from symplant.estimation.lanes.tape import Forcing, gram_of
 from symplant.estimation.terms import Column, evaluated, forcing_by
 from symplant.expr import Expr
 
@@ -85,13 +85,9 @@ class Predictions:
         return table
 
     def normal_equations(self, columns: Sequence[Column] = ()) -> Floats:
-        """`[J r].T @ [J r]`. A column that is not finite becomes one of zeros."""
+        """`[J r].T @ [J r]`."""
         table = self.jacobian(columns)
-        flat = table.reshape(-1, table.shape[2])
-        gram: Floats = flat.T @ flat
-        is_wild = ~(gram.diagonal() < 1e250)
-        gram[is_wild], gram[:, is_wild] = 0.0, 0.0
-        return gram
+        return gram_of(table.reshape(-1, table.shape[2]))
 
     def _responses(self, of_tracking: Forcing, of_scored: Forcing, count: int) -> Floats:
         starts = None if self.windows is None else self.tracking.state_responses(of_tracking)[self.windows.starts]

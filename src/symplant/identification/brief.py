@@ -50,7 +50,7 @@ class Brief:
 
 def _empty(problem: Problem, continuous: bool, quaternion: tuple[str, ...]) -> Candidate:
     data = problem.data
-    frame = System(data.states, data.inputs, (), continuous, data.dt)
+    frame = System(data.states, data.inputs, (), continuous, data.dt if continuous else None)
     noise = Noise.of(data, continuous)
     if not continuous:
         # The state's past is unknown at first, so the roughness of its course must not pass for noise.

@@ -1,5 +1,6 @@
 """What every step of the search for a structure shares: its start, the entries so far, and how one is added."""
 
+import math
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
@@ -8,6 +9,7 @@ import numpy as np
 
 from symplant.base.arrays import Floats
 from symplant.base.workers import spread
+from symplant.estimation.gauss_newton import solved
 from symplant.identification import hidden, history, parts
 from symplant.identification.brief import Brief
 from symplant.identification.candidate import Candidate, Term
@@ -20,6 +22,7 @@ from symplant.identification.validation import Entry, Validation
 from symplant.identification.weak_form import WeakForm
 from symplant.statespace.mechanics import MOST_COUPLED
 
+_CLEARLY_OFF = 4.0  # standard errors
 _MANY_SIGNALS = 6  # states and inputs
 FEW_STATES = 2  # a machine with more is taken apart, and is not taken to be seen only through output functions
 _MANY_STATES = 6  # a machine with more is taken apart from the start
@@ -148,10 +151,8 @@ class Exploration:
                     for rows in (-taps[0].shift - 0.1, 0.1 - taps[0].shift)
                     if rows > 0
                 ]
-                fit = min(
-                    [fit, *filter(None, (problem.fit(start, problem.likelihood, ROUGH) for start in starts))],
-                    key=self._score,
-                )
+                tried = filter(None, (problem.fit(start, problem.likelihood, ROUGH) for start in starts))
+                fit = min([fit, *(each for each in tried if _is_off_the_samples(each, name))], key=self._score)
         if fit is entry.fit or not fit.is_white:
             return None
         return self._best(self._developed([fit.candidate]))
@@ -186,3 +187,13 @@ class Exploration:
                         break
                 stride //= 1 + (fit is last)
         return fit
+
+
+def _is_off_the_samples(fit: Fit, name: str) -> bool:
+    """Whether the dead time of this input is clearly no whole number of samples."""
+    system, hessian = fit.estimate.system, fit.predictions.normal_equations()[:-1, :-1]
+    place = [parameter.name for parameter in system.parameters].index(fit.candidate.dead_times[name].name)
+    miss = math.remainder(system.values[place], fit.estimate.data.dt)
+    return bool(
+        hessian[place, place] > 0 and miss**2 > _CLEARLY_OFF**2 * solved(hessian, np.eye(len(hessian)))[place, place]
+    )

@@ -76,7 +76,7 @@ def doubts(term: Term, template: System, angles: frozenset[str]) -> frozenset[st
     """The signals whose slowness casts doubt on a term.
 
     None for what nearly every machine has: a state's own decay, a plain input or hidden state, and a sensor's curve.
-    A state's other losses are common enough not to suffer from its slowness.
+    A state's other terms in itself are common enough not to suffer from its slowness.
     """
     names, has_wave = _read_by(term.body)
     is_linear = term.body.is_variable or is_bracket(term.body)
@@ -91,9 +91,9 @@ def doubts(term: Term, template: System, angles: frozenset[str]) -> frozenset[st
         return None if is_linear or not term.body.variables() else names
     name, is_own = min(names), names == own
     is_curve = term.slot == CURVE or (term.slot in template.outputs and name in template.hidden)
-    if is_own and not is_linear:
+    is_decay = is_own and is_linear and term.weight <= 0
+    if is_own and not is_decay:
         return frozenset()
-    is_decay = is_own and term.weight <= 0
     return None if is_decay or is_curve or (is_linear and name not in template.states) else names - angles
 
 

@@ -16,6 +16,14 @@ from symplant.estimation.lanes.products import Places
 _TRACE = 1e-140  # keeps what dies away from the numbers that processors are slow on
 
 
+def gram_of(flat: Floats) -> Floats:
+    """The products of a table's columns. One that is not finite, or holds only the trace, becomes one of zeros."""
+    gram: Floats = flat.T @ flat
+    if np.any(is_void := ~((gram.diagonal() > _TRACE**1.2) & (gram.diagonal() < 1e250))):
+        flat[:, is_void] = gram[:, is_void] = gram[is_void] = 0.0
+    return gram
+
+
 class Tape(NamedTuple):
     """A row for each row of the log, and the columns at which its parts begin."""
 

@@ -7,6 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from symplant.base.arrays import Floats
+from symplant.estimation.lanes.tape import gram_of
 from symplant.estimation.terms import Column, responses_to
 from symplant.expr import Expr, to_text, variable
 from symplant.expr.program import Program
@@ -66,7 +67,7 @@ def _swaps(evidence: Evidence, library: Library) -> Iterator[_Swap]:
     terms, count = [*present, *spare], len(present)
     table = responses_to(evidence.filter, [Column.added_to(term.signal, term.body) for term in terms])
     flat = np.column_stack([table.reshape(-1, len(terms)), evidence.filter.innovations.ravel()])
-    whole = evidence.scale * (flat.T @ flat)
+    whole = evidence.scale * gram_of(flat)
     lengths = np.sqrt(np.diag(whole)[:-1])
     units = np.where(lengths > 0, lengths, np.inf)
     gram, gradient = whole[:-1, :-1] / np.outer(units, units) + _RIDGE * np.eye(len(terms)), whole[:-1, -1] / units
