@@ -8,8 +8,10 @@ import numpy as np
 from scipy.special import stdtrit
 
 from symplant.base.arrays import Bools, Floats, Ints
+from symplant.estimation.lanes.tape import is_empty
 from symplant.estimation.likelihood import Linearisation
 from symplant.estimation.optimiser import FINE, Effort, Estimate, estimate
+from symplant.estimation.predictions import Predictions
 from symplant.estimation.residuals import free_run
 
 _BLOCKS = 24  # of time, between which errors count as independent
@@ -42,14 +44,26 @@ def block_edges(counts: Ints, blocks: int) -> Ints:
     return np.unique([0, *(totals.searchsorted(np.linspace(0, totals[-1], blocks + 1)[1:-1]) + 1), len(counts)])
 
 
+def edges_of(predictions: Predictions, blocks: int) -> Ints:
+    """The same for its rows, where no window of simulation is cut."""
+    counts = predictions.is_scored.sum(axis=1)
+    if predictions.windows is None:
+        return block_edges(counts, blocks)
+    firsts = np.flatnonzero(predictions.windows.ahead == 0)
+    return np.append(firsts, len(counts))[block_edges(np.add.reduceat(counts, firsts), blocks)]
+
+
 def block_grams(table: Floats, edges: Ints) -> Floats:
     """For each block of a table (rows, readings, columns), the products of its columns."""
     parts = (table[first:stop].reshape(-1, table.shape[2]) for first, stop in pairwise(edges))
-    return np.array([part.T @ part for part in parts])
+    grams = np.array([part.T @ part for part in parts])
+    is_void = is_empty(np.einsum("bii->i", grams))
+    grams[:, is_void], grams[:, :, is_void] = 0.0, 0.0
+    return grams
 
 
-def precision_of(found: Estimate, mask: Bools | None = None) -> Precision:
-    """By the sandwich estimate over blocks of time (White, 1980). Only the readings in a `mask` count.
+def precision_of(found: Estimate, predictions: Predictions | None = None) -> Precision:
+    """By the sandwich estimate over blocks of time (White, 1980). The errors are those of `predictions`, if given.
 
     A constant that only one stretch of the log bears on has no scatter between blocks. So no error is put below what
     independent errors would give, and each block's gradient counts as if the constants had been fitted without it.
@@ -59,21 +73,25 @@ def precision_of(found: Estimate, mask: Bools | None = None) -> Precision:
     names = [each.name for each in parameters if not each.is_fixed]
     if not names:
         return Precision(dict.fromkeys((each.name for each in parameters), 0.0))
-    table, is_read, values = found.linearisation.jacobian, found.filter.weights > 0, found.point.values[is_free]
-    freedom = float(is_read.sum()) - found.linearisation.fitted_starts
-    if mask is not None:
-        table, is_read = table * mask[:, :, None], is_read & mask
-        freedom = float(is_read.sum())
-    blocks = block_grams(table, block_edges(is_read.sum(axis=1), _BLOCKS))
+    values = found.point.values[is_free]
+    if predictions is None:
+        table, counts = found.linearisation.jacobian, np.count_nonzero(found.filter.weights, axis=1)
+        edges, freedom = block_edges(counts, _BLOCKS), float(counts.sum()) - found.linearisation.fitted_starts
+    else:
+        table, edges, freedom = (
+            predictions.jacobian(),
+            edges_of(predictions, _BLOCKS),
+            float(predictions.is_scored.sum()),
+        )
+    blocks = block_grams(table, edges)
     grams = blocks[:, :-1, :-1][:, is_free][:, :, is_free]
-    whitening, links = _split(
-        grams.sum(axis=0), found.linearisation.gram.diagonal()[:-1][is_free] if mask is None else None, values
-    )
+    squares = (blocks.sum(axis=0) if predictions else found.linearisation.gram).diagonal()[:-1][is_free]
+    whitening, links = _split(grams.sum(axis=0), squares, values)
     if found.system.hidden and (exact := _without_noise(found)) is not None:
-        information = block_grams(exact.jacobian, np.array([0, len(table)]))[0, :-1, :-1][np.ix_(is_free, is_free)]
-        squares = exact.gram.diagonal()[:-1][is_free]
-        is_felt = squares > _ROUNDING * grams.sum(axis=0).diagonal()  # a free run may miss a stop that the log reaches
-        links |= _split(information, squares, values)[1] & np.outer(is_felt, is_felt)
+        information = block_grams(exact.jacobian, np.array([0, len(found.data)]))[0, :-1, :-1][np.ix_(is_free, is_free)]
+        felt = exact.gram.diagonal()[:-1][is_free]
+        is_felt = felt > _ROUNDING * squares  # a free run may miss a stop that the log reaches
+        links |= _split(information, felt, values)[1] & np.outer(is_felt, is_felt)
     scores = blocks[:, :-1, -1][:, is_free] @ whitening
     shares, axes = np.linalg.eigh(whitening.T @ grams @ whitening)
     scores = np.einsum(
@@ -95,12 +113,12 @@ def precision_of(found: Estimate, mask: Bools | None = None) -> Precision:
     )
 
 
-def _split(information: Floats, squares: Floats | None, values: Floats) -> tuple[Floats, Bools]:
+def _split(information: Floats, squares: Floats, values: Floats) -> tuple[Floats, Bools]:
     """The directions that are determined, each a standard error long; and which constants share the other ones.
 
     `squares` is the diagonal of the information before the starts were fitted again, which may leave nothing of it.
     """
-    lengths = np.sqrt(np.diag(information) if squares is None else squares)
+    lengths = np.sqrt(squares)
     units = np.where(lengths > 0, lengths, np.inf)
     strengths, directions = np.linalg.eigh(information / np.outer(units, units))
     # The integrator leaves a trace of information along a direction that the equations leave open.

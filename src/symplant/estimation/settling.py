@@ -1,26 +1,22 @@
-"""The last estimate of a model's constants, on the likelihood or on its errors in simulation."""
+"""The last estimate of a model's constants, on the likelihood, with its starts and with any slow loads."""
 
 import math
-from collections.abc import Callable
-from dataclasses import dataclass, replace
-from types import MappingProxyType
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
-from scipy.special import chdtri
 
 from symplant.estimation.data import Data
 from symplant.estimation.gauss_newton import Bounds, Constraints
 from symplant.estimation.likelihood import set_up
 from symplant.estimation.loads import Loads, disturbed_states, loaded_onset, with_loads
-from symplant.estimation.noise import Noise
-from symplant.estimation.onsets import Onset, tracked_onset
+from symplant.estimation.onsets import Onset
 from symplant.estimation.optimiser import FINE, Effort, Estimate, Tuning, estimate, maximised
-from symplant.estimation.residuals import FAINT, disturbed_share, lasting
-from symplant.estimation.steps import Damped, Steps
+from symplant.estimation.residuals import FAINT, disturbed_share
+from symplant.estimation.steps import Damped
 from symplant.statespace.system import System
 
-_STEPS = 30
+_STEPS_WITH_LOADS = 10
 _TOLERANCE = 0.03  # of the cost, which is a sixth of a standard error
 _LOAD_SHARES = (1 / 4, 1 / 16, 1 / 64)  # of a recording: the time constants that are tried
 _FOR_LOADS, _LEEWAY = 4.0, 2.0  # of the cost: what they have to gain, and what quicker ones have to gain beyond that
@@ -28,7 +24,6 @@ _EXACT, _FINEST = (
     1e-3,
     1e-4,
 )  # the mean square of the innovations of a log without noise; the integrator's accuracy then
-_BY_CHANCE = 0.01  # how often a right model is taken for a wrong one
 
 
 def observed(system: System, data: Data) -> Data:
@@ -44,94 +39,56 @@ def observed(system: System, data: Data) -> Data:
     return data if is_kept.all() else data.with_measured(np.where(is_kept[:, None], data.measured, np.nan))
 
 
-class Final(NamedTuple):
+class Settled(NamedTuple):
     constants: Estimate
     tracking: Estimate  # of the plain system with the same constants, and the noise of the largest likelihood
-    loads: Loads = MappingProxyType({})  # that the system of the constants has
+    loads: Loads  # that the system of the constants has
 
 
-@dataclass(frozen=True)
-class Settling:
-    data: Data  # as `observed` gives it
-    constraints: Callable[[System, Noise], Constraints]
-    jobs: int | None = 1
-    steps: int = _STEPS
-
-    def onset(self, system: System, noise: Noise) -> Onset:
-        return tracked_onset(system, self.data, noise)
-
-    def on_likelihood(self, system: System, onset: Onset) -> Estimate:
-        return self._estimate(system, onset, Tuning.ALL)
-
-    def in_simulation(self, tracking: Estimate, horizon: int, moves: bool = True) -> Estimate:
-        """The constants that simulate best over about so many rows, which a wrong model's likelihood does not give.
-
-        The disturbances of `tracking` are divided by the horizon, and each sensor is as poor as the errors that are
-        then left. A drifting state is corrected by about one part in the horizon at each row, and one that settles
-        sooner by itself is left to do so.
-        """
-        process = {name: variance / horizon for name, variance in tracking.noise.process.items()}
-        sensor = {name: tracking.deviations[place] ** 2 * horizon for place, name in enumerate(self.data.states)}
-        onset = tracking.onset.with_noise(process=process, sensor=sensor)
-        held = self.held(tracking.system, onset, Tuning.SENSORS)
-        return self._estimate(held.system, held.onset, Tuning.SENSORS) if moves and held.cost < math.inf else held
-
-    def held(self, system: System, onset: Onset, tuning: Tuning) -> Estimate:
-        """With the constants as they are."""
-        values = np.array(system.values)
-        effort = Effort(self.steps if tuning is not Tuning.NONE else 0, 1.0, tuning, FINE, jobs=self.jobs)
-        return estimate(system, self.data, onset, effort, Damped(Bounds(values, values)))
-
-    def with_slow_loads(self, tracking: Estimate) -> Final:
-        """Where the log shows loads, the constants are those that are found beside them."""
-        best, states, firsts = Final(tracking, tracking), disturbed_states(tracking), self.data.stretches[0]
-        if disturbed_share(tracking) < FAINT or not self.steps:
-            return best
-        bar = tracking.cost - _FOR_LOADS - 2 * len(firsts) * len(states)  # each has a start in every recording
-        for share in _LOAD_SHARES:
-            loads = dict.fromkeys(states, max(share * len(self.data) / len(firsts), 1.0))
-            system, onset = with_loads(tracking.system, loads, self.data.dt), loaded_onset(tracking, loads)
-            steps = Damped(self.constraints(tracking.system, tracking.noise))
-            if (
-                not (found := estimate(system, self.data, onset, Effort(self.steps, 1.0, jobs=self.jobs), steps)).cost
-                < bar
-            ):
-                break
-            best, bar = Final(found, tracking, loads), found.cost - _LEEWAY
-        if not best.loads:
-            return best
-        effort, steps = (
-            Effort(self.steps, _TOLERANCE, Tuning.NONE, FINE, True, self.jobs),
-            Damped(self.constraints(tracking.system, tracking.noise)),
-        )
-        found = estimate(best.constants.system, self.data, best.constants.onset, effort, steps)
-        return self.tracked(found, tracking, best.loads) if found.cost < math.inf else Final(tracking, tracking)
-
-    def tracked(self, found: Estimate, earlier: Estimate, loads: Loads = MappingProxyType({})) -> Final:
-        """With the noise that suits its constants. `earlier` had other values, and no loads."""
-        tracking = self.held(earlier.system.with_values(found.system.values), earlier.onset, Tuning.ALL)
-        return Final(found, tracking, loads) if tracking.cost < math.inf else Final(earlier, earlier)
-
-    def better_in_simulation(self, tracking: Estimate, horizon: int) -> Estimate | None:
-        """If the equations are right, both criteria lead to the same constants but for chance (Hausman, 1978)."""
-        before = self.in_simulation(tracking, horizon, moves=False)
-        if not before.cost < math.inf or (count := sum(not each.is_fixed for each in before.system.parameters)) == 0:
-            return None
-        after = self._estimate(before.system, before.onset, Tuning.SENSORS)
-        if not after.cost < math.inf:
-            return None
-        old, new = (np.sum(each.filter.errors**2, axis=0) + self.data.least_variances for each in (before, after))
-        independent = before.filter.segmentation.counts / lasting(before.filter.innovations)
-        return after if independent @ np.log(old / new) > chdtri(count, _BY_CHANCE) else None
-
-    def _estimate(self, system: System, onset: Onset, tuning: Tuning) -> Estimate:
-        steps: Steps = Damped(self.constraints(system, onset.noise))
-        effort = Effort(self.steps, _TOLERANCE, tuning, FINE, True, self.jobs)
-        found = estimate(system, self.data, onset, effort, steps)
-        if not (system.continuous and found.cost < math.inf and np.mean(found.filter.innovations**2) < _EXACT):
-            return found
+def settled(
+    system: System, data: Data, onset: Onset, constraints: Constraints, steps: int, jobs: int | None
+) -> Settled | None:
+    """None if the system cannot be run, or cannot meet the constraints."""
+    effort = Effort(steps, _TOLERANCE, Tuning.ALL, FINE, finds_root=True, jobs=jobs)
+    found = estimate(system, data, onset, effort, Damped(constraints))
+    if not found.cost < math.inf:
+        return None
+    if system.continuous and np.mean(found.filter.innovations**2) < _EXACT:
         # The errors are far below the least noise, so they may be nothing but the integrator's.
-        likelihood, point = set_up(found.system, self.data, found.onset, _FINEST, self.jobs)
+        likelihood, point = set_up(found.system, data, found.onset, _FINEST, jobs)
         likelihood.filter.may_be_stiff = found.filter.is_stiff
-        finer = maximised(likelihood, point, found.noise, effort._replace(tuning=Tuning.NONE), steps)
-        return finer if finer.cost < math.inf else found
+        finer = maximised(likelihood, point, found.noise, effort._replace(tuning=Tuning.NONE), Damped(constraints))
+        found = finer if finer.cost < math.inf else found
+    elif steps and disturbed_share(found) > FAINT:
+        return _beside_loads(found, constraints, effort) or Settled(found, found, {})
+    return Settled(found, found, {})
+
+
+def with_tuned_noise(system: System, data: Data, onset: Onset, steps: int, jobs: int | None) -> Estimate:
+    """The constants stay as they are."""
+    values = np.array(system.values)
+    return estimate(system, data, onset, Effort(steps, 1.0, jobs=jobs), Damped(Bounds(values, values)))
+
+
+def _beside_loads(plain: Estimate, constraints: Constraints, effort: Effort) -> Settled | None:
+    """None if the log shows no slow load."""
+    data, states, recordings = plain.data, disturbed_states(plain), len(plain.data.stretches[0])
+    best, bar = None, plain.cost - _FOR_LOADS - 2 * recordings * len(states)  # each has a start in every recording
+    rough = Effort(_STEPS_WITH_LOADS, 1.0, jobs=effort.jobs, may_be_far=False)
+    for share in _LOAD_SHARES:
+        loads = dict.fromkeys(states, max(share * len(data) / recordings, 1.0))
+        found = estimate(
+            with_loads(plain.system, loads, data.dt), data, loaded_onset(plain, loads), rough, Damped(constraints)
+        )
+        if not found.cost < bar:
+            break
+        best, bar = Settled(found, plain, loads), found.cost - _LEEWAY
+    if best is None:
+        return None
+    found = estimate(
+        best.constants.system, data, best.constants.onset, effort._replace(tuning=Tuning.NONE), Damped(constraints)
+    )
+    tracking = with_tuned_noise(
+        plain.system.with_values(found.system.values), data, plain.onset, effort.steps, effort.jobs
+    )
+    return Settled(found, tracking, best.loads) if max(found.cost, tracking.cost) < math.inf else None

@@ -3,32 +3,33 @@
 import math
 from collections.abc import Callable
 from dataclasses import replace
+from typing import NamedTuple
 
 import numpy as np
 
-from symplant.base.arrays import Bools, Floats, Ints
+from symplant.base.arrays import Floats, Ints
 from symplant.estimation.data import Data
-from symplant.estimation.gauss_newton import Constraints, bounds_of
+from symplant.estimation.gauss_newton import bounds_of
 from symplant.estimation.loads import with_loads
-from symplant.estimation.noise import Noise
-from symplant.estimation.optimiser import FINE, Effort, Estimate, Tuning, estimate
-from symplant.estimation.precision import precision_of
-from symplant.estimation.residuals import are_white
-from symplant.estimation.settling import Final, Settling, observed
+from symplant.estimation.onsets import tracked_onset
+from symplant.estimation.optimiser import FINE, Effort, Estimate, estimate
+from symplant.estimation.precision import Precision, precision_of
+from symplant.estimation.residuals import are_white, has_converged
+from symplant.estimation.settling import observed, settled, with_tuned_noise
 from symplant.estimation.warmup import warmup_rows, with_start_noise
 from symplant.expr import variable
 from symplant.identification.candidate import Candidate
 from symplant.identification.cleaning.excerpts import excerpt
 from symplant.identification.cleaning.surprises import plain_features, recurs
-from symplant.identification.problem import Problem
+from symplant.identification.criterion import Criterion
+from symplant.identification.problem import AS_IT_IS, ROUGH, Fit, Problem
 from symplant.identification.result import Alternative
-from symplant.priors.checking import PriorStatus
-from symplant.priors.constrained_fit import REPAIRS, no_model
 from symplant.realtime.kalman import OUTLIER
 from symplant.statespace.numbers import named_for_terms, parametrised, written_in
 from symplant.statespace.system import System
 
 SLIPS = "slips"
+_STEPS, _IN_SIMULATION, _MANY_ROWS = 30, Effort(20, 0.01), 20_000
 _GROSS = 7.0  # standard deviations
 _FINAL_CELLS = 4_000_000  # rows times the square of the states, up to which the constants see all rows
 
@@ -46,64 +47,67 @@ def on_rows(candidate: Candidate, stride: int) -> Candidate:
     return replace(candidate.renamed({leaf: variable(leaf.name, leaf.shift * stride) for leaf in leaves}), offered={})
 
 
-def settling_of(problem: Problem, system: System, jobs: int | None) -> Settling:
-    """For estimates that keep to the problem's priors."""
-    data, priors = observed(system, problem.data), problem.priors
-
-    def constraints(system: System, noise: Noise) -> Constraints:
-        if not priors.statements:
-            return bounds_of(system)
-        return priors.constraints(Candidate(system, noise), problem.units, False, data.measured.size)
-
-    return Settling(data, constraints, jobs, 0) if problem.deadline.is_past() else Settling(data, constraints, jobs)
+class Final(NamedTuple):
+    tracking: Estimate  # with the model's constants, and the noise for its filter
+    precision: Callable[[System], Precision | None]  # of the same equations, whatever their parameters are
+    has_converged: bool = True
 
 
-def settled(settling: Settling, system: System, noise: Noise, horizon: int | None, moves: bool = True) -> Final | None:
-    """On the likelihood, or in simulation over a `horizon`. None if the system cannot be run, or meet the priors."""
-    onset = settling.onset(system, noise)
-    if horizon is None:
-        found = settling.on_likelihood(system, onset) if moves else settling.held(system, onset, Tuning.NONE)
-        if not found.cost < math.inf:
-            return None
-        return settling.with_slow_loads(found) if moves else Final(found, found)
-    tracking = settling.held(system, onset, Tuning.ALL if moves else Tuning.NONE)
-    if not (tracking.cost < math.inf and (found := settling.in_simulation(tracking, horizon, moves)).cost < math.inf):
-        return None
-    return settling.tracked(found, tracking) if moves else Final(found, tracking)
-
-
-def alternative(final: Final, horizon: int, is_named: bool = False, mask: Bools | None = None) -> Alternative:
-    """Unless the user named its constants, their values are written in. `mask` has the readings that they rest on."""
-    found, noise = final.constants, with_start_noise(final.tracking)
-    equations, places = (final.tracking.system, {}) if is_named else written_in(final.tracking.system)
-    if not is_named:
-        places = named_for_terms(equations, places)
-        system = with_loads(parametrised(equations, places), final.loads, found.data.dt)
-        found = estimate(system, found.data, found.onset, Effort(0, 1.0, accuracy=FINE))
-    warmup = warmup_rows(equations, noise, found.data, horizon)
-    return Alternative(
-        equations, {}, noise, warmup, places, precision_of(found, mask) if found.cost < math.inf else None
+def on_likelihood(problem: Problem, candidate: Candidate, jobs: int | None) -> Final | None:
+    """None if it cannot be run, or cannot meet the priors."""
+    system, data, priors = candidate.system, observed(candidate.system, problem.data), problem.priors
+    constraints = (
+        priors.constraints(candidate, problem.units, False, data.measured.size)
+        if priors.statements
+        else bounds_of(system)
     )
+    onset = tracked_onset(system, data, candidate.noise)
+    if (outcome := settled(system, data, onset, constraints, _steps(problem), jobs)) is None:
+        return None
+    found, tracking, loads = outcome
+
+    def precision(same: System) -> Precision | None:
+        if same is tracking.system:
+            return precision_of(found)
+        again = estimate(with_loads(same, loads, data.dt), data, found.onset, Effort(0, 1.0, accuracy=FINE))
+        return precision_of(again) if again.cost < math.inf else None
+
+    return Final(tracking, precision, has_converged(found))
 
 
-def finished(
-    problem: Problem,
-    estimated: Callable[[], Final | None],
-    horizon: int,
-    is_named: bool = False,
-    mask: Bools | None = None,
-) -> tuple[Final, Alternative, tuple[PriorStatus, ...]] | None:
-    """Estimate again while a thorough check of the priors finds points that the estimate had not kept to."""
-    for _ in range(REPAIRS + 1):
-        if (final := estimated()) is None:
-            return None
-        chosen = alternative(final, horizon, is_named, mask)
-        assert chosen.noise is not None
-        outcome = problem.priors.check(chosen.equations.numeric, chosen.noise.usual)
-        if not outcome.broken:
-            return final, chosen, outcome.statuses
-        problem.priors.counterexamples.append(outcome.counterexamples)
-    raise no_model([], outcome.broken)
+def as_fitted(problem: Problem, fit: Fit, criterion: Criterion) -> Final:
+    """With the constants and the noise as they are."""
+
+    def precision(same: System) -> Precision | None:
+        again = problem.as_it_is(replace(fit.candidate, template=same), criterion)
+        return precision_of(again.estimate, again.predictions) if again else None
+
+    return Final(fit.estimate, precision)
+
+
+def in_simulation(problem: Problem, candidate: Candidate, criterion: Criterion, jobs: int | None) -> Final | None:
+    effort = _IN_SIMULATION if len(problem.data) < _MANY_ROWS else ROUGH
+    if (fit := problem.fit(candidate, criterion, effort if _steps(problem) else AS_IT_IS)) is None:
+        return None
+    system, final = fit.estimate.system, as_fitted(problem, fit, criterion)
+    onset = fit.estimate.onset._replace(covariances=None)
+    tracking = with_tuned_noise(system, observed(system, problem.data), onset, _steps(problem), jobs)
+    return final._replace(tracking=tracking) if tracking.cost < math.inf else final
+
+
+def _steps(problem: Problem) -> int:
+    return 0 if problem.deadline.is_past() else _STEPS
+
+
+def alternative(final: Final, horizon: int, is_named: bool = False) -> Alternative:
+    """Unless the user named its constants, their values are written in."""
+    system, noise = final.tracking.system, with_start_noise(final.tracking)
+    equations, places = (system, {}) if is_named else written_in(system)
+    places = named_for_terms(equations, places)
+    precision = final.precision(system if is_named else parametrised(equations, places))
+    return Alternative(
+        equations, {}, noise, warmup_rows(equations, noise, final.tracking.data, horizon), places, precision
+    )
 
 
 def hidden_ranges(found: Estimate) -> dict[str, tuple[float, float]]:

@@ -8,6 +8,8 @@ import numpy as np
 
 from symplant.base.errors import SymplantError
 from symplant.base.workers import Deadline, sharing, spread
+from symplant.estimation.predictions import Predictions
+from symplant.estimation.warmup import with_start_noise
 from symplant.identification import hidden
 from symplant.identification.brief import Brief
 from symplant.identification.candidate import ONE, Candidate, Term
@@ -19,25 +21,28 @@ from symplant.identification.criterion import usual_horizon
 from symplant.identification.feedback import loops
 from symplant.identification.finishing import (
     SLIPS,
+    Final,
     alternative,
-    finished,
+    as_fitted,
     hidden_ranges,
+    in_simulation,
     on_all_rows,
+    on_likelihood,
     on_rows,
-    settled,
-    settling_of,
     slips,
 )
 from symplant.identification.library import Library
 from symplant.identification.linearised import Linearised
 from symplant.identification.moves import first_moves
-from symplant.identification.problem import Fit, Problem
+from symplant.identification.problem import AS_IT_IS, FINE, Problem
+from symplant.identification.refitting import first_estimate
 from symplant.identification.remarks import remarks
 from symplant.identification.result import Alternative, Result
 from symplant.identification.structures import Structures
 from symplant.identification.tidying import simplifications, tidied, written_out
 from symplant.identification.validation import Entry, Validation
-from symplant.priors.constrained_fit import no_model
+from symplant.priors.constrained_fit import REPAIRS, no_model
+from symplant.statespace.system import System
 
 _SEARCH_WINDOWS = 100  # of the usual horizon, which tell the structures apart
 _SMALLER_MODELS = 7
@@ -48,6 +53,7 @@ class Pipeline:
     prepared: Prepared
     brief: Brief
     priors: Priors
+    is_written: bool = False  # whether the equations are the user's
 
     @cached_property
     def stride(self) -> int:
@@ -72,7 +78,7 @@ class Pipeline:
             loops(self.prepared.data),
             self.priors,
             Deadline(settings.seconds),
-            may_be_stiff=settings.start is not None,
+            may_be_stiff=self.is_written or settings.start is not None,
         )
         is_short = (
             bool(self.brief.orders)
@@ -102,7 +108,21 @@ class Pipeline:
         baseline = next((point for point in front if "linear" in point.kind), None)
         return replace(result, front=front, baseline=baseline, notes=(*result.notes, *missing))
 
-    def finished(self, entry: Entry, last: Fit | None = None) -> Result:
+    def refitted(self, system: System, is_named: bool) -> Result:
+        """The equations are given, so there is nothing to propose or to select."""
+        problem, settings = self.validation.problem, self.brief.settings
+        with sharing(settings.jobs):
+            first = first_estimate(system, self.prepared.data, settings.seed, settings.jobs)
+        if first is None:
+            raise SymplantError(
+                "with its present constants the model cannot take one step on this log; start from others"
+            )
+        start = Candidate(first.system, with_start_noise(first))
+        if (fit := problem.fit(start, problem.likelihood, FINE if self.priors.statements else AS_IT_IS)) is None:
+            raise no_model(self.priors.hard_statements)
+        return self.finished(self.validation.finished(fit), is_named)
+
+    def finished(self, entry: Entry, is_named: bool = False, last: Final | None = None) -> Result:
         """Estimate the constants on all rows, unless the `last` estimate is given, and add the notes."""
         prepared, searched, source = self.prepared, self.validation.problem, entry.fit.predictions
         if (
@@ -111,36 +131,46 @@ class Pipeline:
             and len(slipped := slips(searched.data, source.errors, source.innovations))
         ):
             prepared = prepared.broken_at(slipped, SLIPS)
-        plain = written_out(entry.final) if entry.candidate.slots else entry.candidate
-        system, mask = on_rows(plain, self.stride).system, None
-        problem = on_all_rows(searched, prepared.data, system, self.brief.settings.seed)
-        if last is not None:
-            data = last.estimate.data.origin[0] if last.estimate.data.origin else last.estimate.data
-            system, problem, mask = last.estimate.system, replace(searched, data=data), data.mask
-        horizon, settling = (
-            self.validation.common_horizon([entry]),
-            settling_of(problem, system, self.brief.settings.jobs),
-        )
-        with sharing(self.brief.settings.jobs):
-            outcome = finished(
-                problem,
-                lambda: settled(settling, system, plain.noise, _simulated_rows(entry, self.stride), moves=last is None),
-                horizon * self.stride,
-                mask=mask,
-            )
-        if outcome is None:
-            raise self._failure()
-        (final, chosen, statuses), errors = outcome, self.validation.errors(entry, horizon)
-        notes = tuple(
-            remarks(
-                searched, problem.data, final.constants, chosen, horizon * self.stride, bool(entry.fit.candidate.slots)
-            )
-        )
+        plain = on_rows(written_out(entry.final) if entry.candidate.slots else entry.candidate, self.stride)
+        problem = on_all_rows(searched, prepared.data, plain.system, self.brief.settings.seed)
+        horizon = self.validation.common_horizon([entry])
+        for _ in range(REPAIRS + 1):
+            with sharing(self.brief.settings.jobs):
+                final = last or self._final(problem, plain, entry.final.predictions)
+            chosen = alternative(final, horizon * self.stride, is_named)
+            assert chosen.noise is not None
+            if not (outcome := self.priors.check(chosen.equations.numeric, chosen.noise.usual)).broken:
+                break
+            self.priors.counterexamples.append(outcome.counterexamples)
+        else:
+            raise no_model([], outcome.broken)
+        errors, is_learnt = self.validation.errors(entry, horizon), bool(entry.fit.candidate.slots)
+        notes = tuple(remarks(searched, problem.data, final, chosen, horizon * self.stride, is_learnt))
         optimism = np.ones(len(problem.data.states)) if errors is None or last is not None else errors.optimism
         ranges = hidden_ranges(final.tracking)
         return Result(
-            prepared, chosen, horizon * self.stride, optimism, hidden_ranges=ranges, notes=notes, priors=statuses
+            prepared,
+            chosen,
+            horizon * self.stride,
+            optimism,
+            hidden_ranges=ranges,
+            notes=notes,
+            priors=outcome.statuses,
         )
+
+    def _final(self, problem: Problem, plain: Candidate, like: Predictions) -> Final:
+        """On the criterion that the search ended with."""
+        if like.windows is None or like.weights is None:
+            final = on_likelihood(problem, plain, self.brief.settings.jobs)
+        else:
+            validation = Validation(problem, has_lead=self.validation.has_lead)
+            criterion = validation.criterion(int(like.windows.lengths.max()) * self.stride)
+            final = in_simulation(
+                problem, plain, replace(criterion, weights=like.weights / self.stride), self.brief.settings.jobs
+            )
+        if final is None:
+            raise self._failure()
+        return final
 
     def _failure(self) -> SymplantError:
         if self.priors.hard_statements or self.brief.start:
@@ -277,12 +307,11 @@ class Pipeline:
         def point(entry: Entry) -> Alternative | None:
             found, errors = chosen, validation.errors(entry, horizon)
             if entry is not best:
-                plain = written_out(entry.final)
-                settling = settling_of(problem, plain.system, 1)
-                final = settled(settling, plain.system, plain.noise, _simulated_rows(entry, 1), moves=False)
-                if final is None:
+                plain, like = written_out(entry.final), entry.final.predictions
+                criterion = replace(problem.likelihood, windows=like.windows, weights=like.weights)
+                if (fit := problem.as_it_is(plain, criterion)) is None:
                     return None
-                found = alternative(final, horizon)
+                found = alternative(as_fitted(problem, fit, criterion), horizon)
                 found = found._replace(
                     equations=on_rows(Candidate(found.equations, plain.noise), self.stride).template,
                     warmup=(found.warmup - 1) * self.stride + 1,
@@ -296,9 +325,3 @@ class Pipeline:
 
         points = {found.equations: found for found in reversed(spread(point, kept, self.brief.settings.jobs)) if found}
         return tuple(sorted(points.values(), key=lambda own: own.equations.size))
-
-
-def _simulated_rows(entry: Entry, stride: int) -> int | None:
-    """The rows of the simulations that its constants were estimated on; None for the likelihood."""
-    windows = entry.final.predictions.windows
-    return None if windows is None else int(windows.lengths.max()) * stride

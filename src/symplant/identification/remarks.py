@@ -5,10 +5,9 @@ from collections.abc import Iterator
 import numpy as np
 
 from symplant.estimation.data import Data
-from symplant.estimation.optimiser import Estimate
-from symplant.estimation.residuals import has_converged
 from symplant.identification.diagnosis import ambiguity, excitation, modes
 from symplant.identification.diagnosis.evidence import Evidence
+from symplant.identification.finishing import Final
 from symplant.identification.problem import Problem
 from symplant.identification.result import Alternative
 from symplant.statespace.system import System
@@ -19,18 +18,18 @@ _LEAST_ROWS = 20  # on fewer, anything can look like noise
 
 
 def remarks(
-    problem: Problem, data: Data, final: Estimate, chosen: Alternative, horizon: int, is_learnt: bool
+    problem: Problem, data: Data, final: Final, chosen: Alternative, horizon: int, is_learnt: bool
 ) -> Iterator[str]:
     """A cause is told, and not what follows from it. A model of a controller has no poles of the plant, and a poor
     input leaves terms and constants open too."""
-    evidence = Evidence(chosen.equations.literal, chosen.noise or final.noise, data)
+    evidence = Evidence(chosen.equations.literal, chosen.noise or final.tracking.noise, data)
     if modes.amplifies(evidence.filter):
         yield (
             "the plant amplifies small differences: it is unstable or chaotic, so the model was validated over "
             f"{horizon} rows, and longer free runs will part from the measurements"
         )
     ruled, noisy = excitation.under_feedback(evidence, problem.loops), list(_only_noise(evidence))
-    causes, bounded = [*excitation.of_inputs(evidence, ruled), *noisy], list(_on_bounds(final.system))
+    causes, bounded = [*excitation.of_inputs(evidence, ruled), *noisy], list(_on_bounds(final.tracking.system))
     if not ruled:
         causes += [
             *(() if noisy or (is_learnt and bounded) else modes.of_sampling(evidence)),
@@ -42,7 +41,7 @@ def remarks(
         yield from bounded
     if is_learnt and not causes and not problem.deadline.is_past():
         yield from ambiguity.of_structure(evidence, problem.library)
-    if not is_learnt and not has_converged(final) and not problem.deadline.is_past():
+    if not is_learnt and not final.has_converged and not problem.deadline.is_past():
         yield "the estimate has not converged; try other starting values, or bounds"
 
 

@@ -16,6 +16,7 @@ from symplant.estimation.optimiser import Effort
 from symplant.identification.candidate import Candidate
 from symplant.identification.conservation import laws_of, with_noticed
 from symplant.identification.constraints import Priors
+from symplant.identification.finishing import as_fitted
 from symplant.identification.flows import with_laws
 from symplant.identification.pipeline import Pipeline
 from symplant.identification.problem import AS_IT_IS, BRISK, Fit, Problem
@@ -54,7 +55,7 @@ def fitted_on_selection(pipeline: Pipeline, model_of: Callable[[System], object]
         candidate = loop.pool.candidate(formulas)
         for sums in [noticed, []] if noticed else [[]]:
             if fit := _on_samples(masked, replace(candidate, noise=loop.noise()), [*stated, *sums]):
-                result = with_noticed(_finished(pipeline, fit, candidate.noise), sums, pipeline.priors.dt)
+                result = with_noticed(_finished(pipeline, masked, fit, candidate.noise), sums, pipeline.priors.dt)
                 return replace(result, prepared=prepared, selected=selected)
     raise no_model(pipeline.priors.hard_statements)
 
@@ -123,10 +124,11 @@ def _on_samples(masked: Problem, candidate: Candidate, laws: Sequence[Law]) -> F
     )
 
 
-def _finished(pipeline: Pipeline, fit: Fit, first_noise: Noise) -> Result:
+def _finished(pipeline: Pipeline, masked: Problem, fit: Fit, first_noise: Noise) -> Result:
     """The constants stay as the samples have them. The noise of the model's filter comes from all rows."""
     tracked = _tracked(pipeline, fit.estimate.system, first_noise) or fit
-    last = replace(fit, estimate=replace(fit.estimate, noise=tracked.estimate.noise))
+    tracking = replace(tracked.estimate, system=fit.estimate.system)
+    last = as_fitted(masked, fit, masked.likelihood)._replace(tracking=tracking)
     return pipeline.finished(Entry(tracked, tracked), last=last)
 
 

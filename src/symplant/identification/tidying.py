@@ -53,7 +53,7 @@ def simplifications(fit: Fit) -> Iterator[Candidate]:
 def written_out(fit: Fit) -> Candidate:
     """Its equations as they will be shown, with no slots left."""
     plain = _without_aliases(_without_guards(fit))
-    return Candidate(tidied(plain), plain.noise)
+    return Candidate(tidied(plain), plain.noise, trail=fit.candidate.trail)
 
 
 def _without_aliases(candidate: Candidate) -> Candidate:

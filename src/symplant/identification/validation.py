@@ -12,7 +12,7 @@ from symplant.base.arrays import Floats
 from symplant.estimation.data import Data
 from symplant.estimation.optimiser import Effort
 from symplant.estimation.playback import Playback
-from symplant.estimation.precision import block_edges
+from symplant.estimation.precision import edges_of
 from symplant.estimation.predictions import Predictions
 from symplant.estimation.simulation import robust_squares
 from symplant.expr import Expr, derivative
@@ -389,10 +389,9 @@ class Validation:
         squares, is_scored = source.errors**2, source.is_scored
         if not np.all(squares[is_scored] < 1e100) or source.scored.lost_rows:
             return None
-        assert criterion.windows is not None and source.variances is not None
-        counts, totals = np.maximum(is_scored.sum(axis=0), 1), np.cumsum(is_scored.sum(axis=1))
-        ends = np.append(totals[criterion.windows.ahead == 0], totals[-1])  # so that no simulation is cut
-        edges = ends[block_edges(np.diff(ends), FOLDS)]
+        assert source.variances is not None
+        counts = np.maximum(is_scored.sum(axis=0), 1)
+        edges = np.append(0, np.cumsum(is_scored.sum(axis=1)))[edges_of(source, FOLDS)]
         optimism = optimism_of(source.jacobian()[is_scored], np.nonzero(is_scored)[1], edges, len(counts))
         losses = robust_squares(np.nan_to_num(squares) / source.variances)
         level = np.log(source.variances * optimism) + losses.sum(axis=0) / counts

@@ -10,11 +10,13 @@ from symplant.base.arrays import Floats
 from symplant.base.errors import SymplantError
 from symplant.base.workers import check_jobs, interruptible
 from symplant.expr import number
+from symplant.identification.brief import Brief
 from symplant.identification.cleaning.excerpts import excerpt
 from symplant.identification.cleaning.preparation import check_roles, prepare
 from symplant.identification.constraints import Priors
-from symplant.identification.refitting import refitted
+from symplant.identification.pipeline import Pipeline
 from symplant.identification.result import Result
+from symplant.identification.settings import Settings
 from symplant.logs import Log, Roles
 from symplant.model import simulation
 from symplant.model.errors import Evaluation
@@ -114,5 +116,6 @@ def refitted_fields(model: Record, log: Log, priors: Sources, jobs: int | None) 
             raise SymplantError(f"refitting needs {system.history_rows + 1} complete rows in a row")
         stated = Priors.of(priors, system, {**model.ranges, **prepared.ranges}, model.dt or log.dt)
         stated.refuse_contradictions()
-        result = refitted(prepared, system, stated, bool(model.equations.parameters), jobs)
+        brief = Brief(Settings(hidden=len(system.hidden) and "auto", order=1, jobs=jobs), {}, {}, False, False)
+        result = Pipeline(prepared, brief, stated, is_written=True).refitted(system, bool(model.equations.parameters))
         return fields_of(result, model.roles, model.dt or log.dt, model.is_declared_continuous)

@@ -16,10 +16,15 @@ from symplant.estimation.lanes.products import Places
 _TRACE = 1e-140  # keeps what dies away from the numbers that processors are slow on
 
 
+def is_empty(squares: Floats) -> Bools:
+    """For columns of responses with these sums of squares: whether one is not finite, or holds only the trace."""
+    return ~((squares > _TRACE**1.2) & (squares < 1e250))
+
+
 def gram_of(flat: Floats) -> Floats:
-    """The products of a table's columns. One that is not finite, or holds only the trace, becomes one of zeros."""
+    """The products of a table's columns. One that is empty becomes one of zeros."""
     gram: Floats = flat.T @ flat
-    if np.any(is_void := ~((gram.diagonal() > _TRACE**1.2) & (gram.diagonal() < 1e250))):
+    if np.any(is_void := is_empty(gram.diagonal())):
         flat[:, is_void] = gram[:, is_void] = gram[is_void] = 0.0
     return gram
 
