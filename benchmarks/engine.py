@@ -19,6 +19,7 @@ import subprocess
 import sys
 import time
 import warnings
+from itertools import pairwise
 
 import numpy as np
 from plants import held_steps
@@ -176,7 +177,8 @@ def guesses(arguments):
         else:
             print(f"machine {number}: {error:.2%}, against {best:.2%} from the true constants", flush=True)
     print(
-        f"{reached} of {arguments.count} reach it, in a median of {np.median(seconds):.2f} CPU s and at most {max(seconds):.1f}"
+        f"{reached} of {arguments.count} reach it, in a median of {np.median(seconds):.2f} CPU s "
+        f"and at most {max(seconds):.1f}"
     )
 
 
@@ -191,7 +193,7 @@ def with_scipy(equations, guess, known, dt, columns):
 
     def misses(point):
         rates, states = eval(source, known | dict(zip(guess, np.exp(point), strict=False))), [point[len(guess) :]]
-        for first, last in zip(edges, edges[1:], strict=False):
+        for first, last in pairwise(edges):
             times = dt * np.arange(1, last - first + 1)
             states += [
                 *solve_ivp(

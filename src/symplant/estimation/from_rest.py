@@ -11,7 +11,7 @@ from symplant.base.arrays import Bools, Floats
 from symplant.estimation.data import Data
 from symplant.estimation.lanes.filter import Filter, Guess
 from symplant.estimation.lanes.layout import segmentation_of
-from symplant.estimation.likelihood import ROUGHEST, Likelihood, Point, Starts
+from symplant.estimation.likelihood import Likelihood, Point, Starts, tolerances_of
 from symplant.estimation.noise import Noise
 from symplant.estimation.onsets import least_error, scales_of
 from symplant.estimation.optimiser import Estimate
@@ -72,8 +72,10 @@ def from_rest(
     states[segmentation.beginnings], covariances[segmentation.beginnings] = resting[segmentation.beginnings], wide
     states = np.maximum(states, lows)
     starts = Starts(states[segmentation.beginnings], scales, np.ones(len(state), bool), lows)
-    tolerances = _ACCURACY * min(max(error, least_error(data)), ROUGHEST) * scales
-    likelihood = Likelihood(Filter(system, data, scales, may_be_stiff=may_be_stiff), starts, tolerances, unscored)
+    source = Filter(system, data, scales, may_be_stiff=may_be_stiff)
+    likelihood = Likelihood(
+        source, starts, _ACCURACY * tolerances_of(source, noise, max(error, least_error(data))), unscored
+    )
     return likelihood, Point(np.array(system.values), noise.variances(system), Guess(states, covariances))
 
 

@@ -14,13 +14,14 @@ from symplant.estimation.gauss_newton import solved
 from symplant.estimation.lanes.filter import Filter, Guess, Pass
 from symplant.estimation.lanes.layout import segmentation_of
 from symplant.estimation.lanes.tape import add_products, gram_of
+from symplant.estimation.noise import Noise
 from symplant.estimation.onsets import Onset
 from symplant.realtime.kalman import OUTLIER
 from symplant.statespace.system import System
 
 _START_SPREAD = 3.0  # of a state's scale: how far from its usual value a recording may be expected to start
 _UNSURE = 0.05  # of a state's scale: the spread that the filter gives to a start
-ROUGHEST = 0.03  # of a state's scale: the errors of a model that is worse count as no larger, for the integrator
+_ROUGHEST = 0.03  # of a state's scale: the errors of a model that is worse count as no larger, for the integrator
 _UNKNOWN = 1e-8  # of what is known of a start beforehand: so little only keeps the equations for it regular
 USUAL_ACCURACY = 0.3
 _NEAR = 0.3  # of a state's scale
@@ -131,6 +132,19 @@ class Likelihood:
         return self._linearisation
 
 
+def tolerances_of(source: Filter, noise: Noise, error: float) -> Floats:
+    """For each entry of the state, an error in one step that is as large as what the log leaves unexplained anyway.
+
+    That is the entry's disturbance, or else its share of the predictions' `error` against the signals' deviations.
+    """
+    system, disturbances = source.system, np.zeros(len(source.scales))
+    disturbances[: len(system.dynamic)] = [noise.process[name] for name in system.dynamic]
+    return (
+        np.clip(np.sqrt(disturbances * source.data.dt) / source.scales, min(error, _ROUGHEST), _ROUGHEST)
+        * source.scales
+    )
+
+
 def set_up(system: System, data: Data, onset: Onset, accuracy: float, jobs: int | None) -> tuple[Likelihood, Point]:
     """`accuracy` is that of the integrator, against the errors of the predictions."""
     state, segmentation, stated, scales = system.state_vector, segmentation_of(data), dict(system.starts), onset.scales
@@ -147,7 +161,7 @@ def set_up(system: System, data: Data, onset: Onset, accuracy: float, jobs: int 
     spreads = np.maximum(_START_SPREAD * scales, np.abs(states - means).max(axis=0))
     source = Filter(system, data, scales, jobs)
     likelihood = Likelihood(
-        source, Starts(centres, spreads, is_stated, lows), accuracy * min(onset.error, ROUGHEST) * scales
+        source, Starts(centres, spreads, is_stated, lows), accuracy * tolerances_of(source, onset.noise, onset.error)
     )
     return likelihood, Point(np.array(system.values), onset.noise.variances(system), Guess(states, covariances))
 

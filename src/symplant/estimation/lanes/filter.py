@@ -25,7 +25,7 @@ from symplant.expr.tree import DELAY
 from symplant.statespace.system import System
 
 _SPARE_ATTEMPTS = 200  # of a pass, for the few rows at which something quick happens
-_EXPLICIT_ATTEMPTS, _STIFF_ATTEMPTS = 16, 100  # for each row, on average
+_EXPLICIT_ATTEMPTS, _STIFF_ATTEMPTS = 24, 100  # for each row, on average
 _KEPT_INPUTS = 8
 
 _run_segments, _join_segments = specialised_once(run_segments), specialised_once(join_segments)
@@ -90,7 +90,7 @@ class Filter:
         def run_share(thread: int) -> tuple[bool, bool]:
             memory, first = self._memories[thread], self._form.first_parameter
             memory.registers[first : first + len(values)] = values[:, None]
-            pace = Pace(tolerances, np.ones(1), np.zeros(1, np.int64), np.zeros(1, np.int64))
+            pace = Pace(tolerances, np.ones(1), *np.zeros((3, 1), np.int64))
             for bundle in range(thread, len(bundles), self._threads):
                 series = bundles[bundle]
                 attempts = (_STIFF_ATTEMPTS if self.is_stiff else _EXPLICIT_ATTEMPTS) * series.spans.size / WIDTH

@@ -12,7 +12,7 @@ from symplant.expr.kernels import ADD, DIV, MUL, SUB, fill_values
 
 _STABLE = 2.5  # the largest product of an explicit step and the speed of a mode
 _ROOM_TO_GROW = 0.03  # of the tolerance: a step of twice the length has some 16 times the error
-_FAR_OFF = 1e3  # times the tolerance, which a jump in the equations stays below
+_HURRIED = 0.5  # of a row: the shortest step for accuracy, once attempts are short
 _SHORTEST_EXPLICIT, _SHORTEST_IMPLICIT = 2.0**-6, 2.0**-30  # of a row
 
 
@@ -22,7 +22,8 @@ class Pace(NamedTuple):
     tolerances: Floats  # of each state's error in one step
     share: Floats  # (1,): of a row, that the next step tries
     attempts: Ints  # (1,): how many more steps may be tried before the pass is given up
-    failures: Ints  # (1,): the steps that were far from their tolerance even at their shortest
+    reserve: Ints  # (1,): how many of those the remaining rows need in any case
+    failures: Ints  # (1,): the steps that were unstable even at their shortest
 
 
 @inner
@@ -59,21 +60,25 @@ def _add_up(sums: Sums, registers: Floats) -> None:
 def advance(code: Code, registers: Floats, pace: Pace, span: Lanes, is_active: Lanes, is_first: bool) -> None:
     """Over one piece of a row, whose taps are in the registers. All lanes take the same shares of their spans.
 
-    A step is halved until its error is within the tolerance in every active lane, or it is as short as it may be.
+    A step is halved until it is stable and within the tolerance in every active lane, or as short as it may be.
+    Equations that jump all the time would use up the attempts, so the last of those go to stability first.
     """
     left, shortest = 1.0, _SHORTEST_EXPLICIT if code.method == EXPLICIT else _SHORTEST_IMPLICIT
     if code.method != EXPLICIT:
         pace.share[0] = 1.0  # a mode that is quick enough dies out within one implicit step
+    is_hurried = code.method == EXPLICIT and pace.attempts[0] < pace.reserve[0]
     while left > 0:
         share = min(pace.share[0], left)
         lanes(registers)[len(code.later)] = share * span
         execute(code.instructions, code.moving, len(code.instructions), registers)
+        stiffness = where(is_active, _stiffness(code, registers), 0.0)
         excess = where(is_active, _excess(code, registers, pace.tolerances), 0.0)
+        excess = larger(stiffness, 0.0 * span if is_hurried and share <= _HURRIED else excess)
         pace.attempts[0] -= 1
         if in_any_lane(excess > 1) and share > shortest and pace.attempts[0] > 0:
             pace.share[0] = share / (8 if code.method != EXPLICIT and in_any_lane(excess > 100) else 2)
             continue
-        pace.failures[0] += in_any_lane(excess > _FAR_OFF)
+        pace.failures[0] += in_any_lane(stiffness > 1)
         _accept(code, registers, is_first and left == 1.0)
         left -= share
         if pace.attempts[0] <= 0 or not in_any_lane(excess > _ROOM_TO_GROW):
@@ -82,21 +87,28 @@ def advance(code: Code, registers: Floats, pace: Pace, span: Lanes, is_active: L
 
 @inlined
 def _excess(code: Code, registers: Floats, tolerances: Floats) -> Lanes:
-    """The largest error of a step against its tolerance.
-
-    A quick mode at rest shows no error, but the derivatives of a long explicit step would blow up. So its speed
-    limits the step too.
-    """
-    values, speeds = lanes(registers), code.speeds
-    step, excess, fastest = values[len(code.later)], 0.0, 0.0
+    """The largest error of a step against its tolerance."""
+    values, excess = lanes(registers), 0.0
     for i in range(len(code.errors)):
         excess = larger(excess, magnitude(values[code.errors[i]]) * (1 / tolerances[i]) + 0 * excess)
+    return where(excess == excess, excess, 1e300)
+
+
+@inlined
+def _stiffness(code: Code, registers: Floats) -> Lanes:
+    """The fourth power of a step against the longest that is stable.
+
+    A quick mode at rest shows no error, but the derivatives of a long explicit step would blow up.
+    """
+    values, speeds = lanes(registers), code.speeds
+    step, fastest = values[len(code.later)], 0.0
+    for i in range(len(code.errors)):
         speed = 0.0
         for pair in range(speeds.starts[i], speeds.starts[i + 1]):
             speed += magnitude(values[speeds.lefts[pair]] * values[speeds.rights[pair]])
         fastest = larger(speed, fastest)
-    stiffness = fastest * step * step * (1 / _STABLE**2)
-    return where(excess == excess, larger(stiffness * stiffness, excess), 1e300)
+    square = fastest * step * step * (1 / _STABLE**2)
+    return where(square == square, square * square, 0.0)
 
 
 @inlined

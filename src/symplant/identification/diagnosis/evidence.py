@@ -82,7 +82,7 @@ class Evidence:
         return replace(self.data, values=values)
 
     def _run(self, data: Data, onset: Onset) -> Filter:
-        return estimate(self.system, observed(self.system, data), onset, Effort(0, 1.0)).filter
+        return estimate(self.system, observed(self.system, data), onset, Effort(0, 1.0, accuracy=1.0)).filter
 
 
 def _filled(course: Floats) -> Floats:
