@@ -102,11 +102,11 @@ def one_pass(model, columns):
         source = filtering.Filter(system, filtering.Visits.one_step(data))
         return best_seconds(lambda: (setattr(source, "_last", None), source.run(np.zeros(0), model.noise)), 200)
     from symplant.base.workers import sharing
-    from symplant.estimation.onsets import tracked_onset
+    from symplant.estimation.from_rest import smoothed_onset
     from symplant.estimation.optimiser import Effort, estimate
 
     with sharing(None):
-        found = estimate(system, data, tracked_onset(system, data, model.noise), Effort(0, 1.0, jobs=None))
+        found = estimate(system, data, smoothed_onset(system, data, model.noise), Effort(0, 1.0, jobs=None))
         return best_seconds(lambda: found.filter.run(*found.point, found.likelihood.tolerances), 200)
 
 

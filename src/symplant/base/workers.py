@@ -115,8 +115,8 @@ def spread(
             advance()
             return result
 
-        if (shared := _worker.pool) is not None:
-            return _shared(shared, counted, items)
+        if _worker.pool is not None:
+            return _shared(_worker.pool, counted, items)
         if len(items) <= 1 or worker_count(jobs) == 1:
             return list(map(counted, items))
         pool: ThreadPoolExecutor = ThreadPoolExecutor(worker_count(jobs), initializer=lambda: _worker.join(pool))
@@ -124,6 +124,13 @@ def spread(
             return list(map(_awaited, [pool.submit(counted, item) for item in items]))
         finally:
             pool.shutdown(wait=False, cancel_futures=True)
+
+
+def shared(function: Callable[[Job], Result], items: Sequence[Job], jobs: int | None) -> list[Result]:
+    """`spread` for calls so short that a progress bar would show in their time. They see no context variable."""
+    if len(items) > 1 and _worker.pool is not None:
+        return _shared(_worker.pool, function, items)
+    return spread(function, items, jobs) if len(items) > 1 else list(map(function, items))
 
 
 @contextmanager

@@ -3,6 +3,7 @@
 No start is estimated, so a further hidden state gains nothing from its own. That suits the comparison of structures.
 """
 
+import math
 from typing import NamedTuple
 
 import numpy as np
@@ -13,8 +14,9 @@ from symplant.estimation.lanes.filter import Filter, Guess
 from symplant.estimation.lanes.layout import segmentation_of
 from symplant.estimation.likelihood import Likelihood, Point, Starts, tolerances_of
 from symplant.estimation.noise import Noise
-from symplant.estimation.onsets import least_error, scales_of
-from symplant.estimation.optimiser import Estimate
+from symplant.estimation.onsets import Onset, cold_onset, least_error, scales_of
+from symplant.estimation.optimiser import Effort, Estimate, maximised
+from symplant.estimation.smoothing import smoothed_states
 from symplant.expr import Expr, variable
 from symplant.statespace.rest import start_map
 from symplant.statespace.system import System
@@ -84,3 +86,13 @@ def filtered(system: System, data: Data, noise: Noise) -> Filter:
     likelihood, point = from_rest(system, data, noise)
     likelihood.joined(*likelihood.evaluate(point))
     return likelihood.filter
+
+
+def smoothed_onset(system: System, data: Data, noise: Noise, trail: Trail | None = None) -> Onset:
+    """For a system that is already near its estimate. Each recording starts where all of its rows put it."""
+    found = maximised(*from_rest(system, data, noise, trail=trail), noise, Effort(0, 1.0))
+    if not found.cost < math.inf:
+        return cold_onset(system, data, reads_outputs=False)._replace(noise=noise)
+    states, firsts = found.onset.states, data.stretches[0]
+    states[firsts] = smoothed_states(found)[firsts]
+    return found.onset._replace(states=states, scales=scales_of(states, found.onset.scales))

@@ -35,16 +35,6 @@ def scales_of(states: Floats, otherwise: Floats) -> Floats:
     return np.where((deviations > _STILL * otherwise) & (deviations < _HUGE), deviations, otherwise)
 
 
-def tracked_onset(system: System, data: Data, noise: Noise) -> Onset:
-    """For a system that is already near its estimate."""
-    track = Playback(system, noise, data).track()
-    states = np.nan_to_num(track.states).clip(-_HUGE, _HUGE)
-    spreads = np.sqrt([noise.start[leaf.name] for leaf in system.state_vector])
-    errors = np.nanmedian(np.abs(track.innovations), axis=0) / data.deviations
-    error = max(float(np.nan_to_num(errors, nan=USUAL_ERROR).min()), least_error(data))
-    return Onset(noise, states, scales_of(states, np.where(spreads > 0, spreads, 1.0)), error)
-
-
 def cold_onset(system: System, data: Data, reads_outputs: bool) -> Onset:
     """When nothing is known but guesses of the constants. All movement then counts as disturbance.
 

@@ -62,6 +62,20 @@ class Playback:
         A sensor that loses the sign, as a rectifier does, can hold the filter on the mirror image of the state. So the
         hidden states also start from the mirror image of their rest, and whichever explains the rows better counts.
         """
+        if (
+            warmup is None
+            and len(ends) > 1
+            and 2 * np.sum(np.diff(ends)[np.diff(self.data.extent(ends)[0]) == 0]) > len(self.data)
+        ):
+            return self._running[ends]
+        return self._estimates(ends, warmup)
+
+    @cached_property
+    def _running(self) -> Floats:
+        """At every row. Windows that cover most of the log, of whatever length, share these."""
+        return self._estimates(np.arange(len(self.data)), None)
+
+    def _estimates(self, ends: Ints, warmup: int | None) -> Floats:
         firsts = self.data.extent(ends)[0]
         if warmup is None or self.system.starts:
             starts, stretch = np.unique(firsts, return_inverse=True)

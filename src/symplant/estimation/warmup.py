@@ -4,13 +4,12 @@ from dataclasses import replace
 
 import numpy as np
 
-from symplant.estimation.data import Data
+from symplant.base.arrays import Floats
 from symplant.estimation.noise import Noise
 from symplant.estimation.onsets import felt_sizes
 from symplant.estimation.optimiser import Estimate
 from symplant.estimation.playback import Playback
 from symplant.statespace.rest import rest_map
-from symplant.statespace.system import System
 
 _LEAST_SPREAD = 1e-3  # of a hidden state's variance, for one that is always at its rest
 _FELT_ROWS = 100
@@ -45,16 +44,17 @@ def with_start_noise(found: Estimate) -> Noise:
     return replace(noise, usual=usual, start={**noise.start, **start})
 
 
-def warmup_rows(system: System, noise: Noise, data: Data, horizon: int) -> int:
+def warmup_rows(found: Estimate, noise: Noise, horizon: int) -> int:
     """The fewest after which a filter that began in the midst of the log starts simulations about as well as one
     that has run all along. It is measured, since the covariance of a wrong model's filter promises too much.
 
     A dead time is always waited for, since the inputs from before a log are not known.
     """
+    system, data = found.system, found.data
     firsts, lasts = data.stretches
     longest = int(min(np.max(lasts - firsts) // 4, _LONGEST_WARMUP))
     length = max(min(horizon, _LONGEST_WINDOW, longest), 1)
-    starts, lengths = data.tile(2 * longest or 1, length, max(length // 4, 1))
+    starts, lengths = data.tile(longest or 1, length, max(length // 4, 1))
     starts = starts[lengths == length]
     if not system.hidden or longest <= system.order or len(starts) == 0:
         return system.order
@@ -66,15 +66,12 @@ def warmup_rows(system: System, noise: Noise, data: Data, horizon: int) -> int:
     )
     measured = data.measured[(starts[:, None] + np.arange(1, length + 1)).ravel()]
 
-    def squares(warmup: int | None) -> np.ndarray:
-        simulation = playback.simulate(playback.estimates(starts, warmup), starts, lengths, limits)
+    def squares(states: Floats) -> Floats:
+        simulation = playback.simulate(states, starts, lengths, limits)
         errors = simulation.signals[:, : len(data.states)] - measured
         return np.full(len(data.states), np.inf) if np.any(simulation.failures >= 0) else np.nanmean(errors**2, axis=0)
 
-    bar, warmup = (
-        _ENOUGH * squares(None if len(data) < 2 * longest * len(starts) else 2 * longest) + data.least_variances,
-        system.order,
-    )
-    while warmup < longest and np.any(squares(warmup) > bar):
-        warmup += max(warmup // 2, 1)
+    bar, warmup = _ENOUGH * squares(found.filter.states[starts]) + data.least_variances, system.order
+    while warmup < longest and np.any(squares(playback.estimates(starts, warmup)) > bar):
+        warmup *= 2
     return min(warmup, longest)

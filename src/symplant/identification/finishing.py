@@ -8,10 +8,11 @@ from typing import NamedTuple
 import numpy as np
 
 from symplant.base.arrays import Floats, Ints
+from symplant.base.workers import alongside
 from symplant.estimation.data import Data
+from symplant.estimation.from_rest import smoothed_onset
 from symplant.estimation.gauss_newton import bounds_of
 from symplant.estimation.loads import with_loads
-from symplant.estimation.onsets import tracked_onset
 from symplant.estimation.optimiser import FINE, Effort, Estimate, estimate
 from symplant.estimation.precision import Precision, precision_of
 from symplant.estimation.residuals import are_white, has_converged
@@ -61,7 +62,7 @@ def on_likelihood(problem: Problem, candidate: Candidate, jobs: int | None) -> F
         if priors.statements
         else bounds_of(system)
     )
-    onset = tracked_onset(system, data, candidate.noise)
+    onset = smoothed_onset(system, data, candidate.noise, candidate.trail)
     if (outcome := settled(system, data, onset, constraints, _steps(problem), jobs)) is None:
         return None
     found, tracking, loads = outcome
@@ -99,15 +100,17 @@ def _steps(problem: Problem) -> int:
     return 0 if problem.deadline.is_past() else _STEPS
 
 
-def alternative(final: Final, horizon: int, is_named: bool = False) -> Alternative:
+def alternative(final: Final, horizon: int, is_named: bool = False, jobs: int | None = 1) -> Alternative:
     """Unless the user named its constants, their values are written in."""
     system, noise = final.tracking.system, with_start_noise(final.tracking)
     equations, places = (system, {}) if is_named else written_in(system)
     places = named_for_terms(equations, places)
-    precision = final.precision(system if is_named else parametrised(equations, places))
-    return Alternative(
-        equations, {}, noise, warmup_rows(equations, noise, final.tracking.data, horizon), places, precision
+    precision, warmup = alongside(
+        lambda: final.precision(system if is_named else parametrised(equations, places)),
+        lambda: warmup_rows(final.tracking, noise, horizon),
+        jobs,
     )
+    return Alternative(equations, {}, noise, warmup, places, precision)
 
 
 def hidden_ranges(found: Estimate) -> dict[str, tuple[float, float]]:

@@ -7,7 +7,7 @@ from functools import cached_property
 import numpy as np
 
 from symplant.base.errors import SymplantError
-from symplant.base.workers import Deadline, sharing, spread
+from symplant.base.workers import Deadline, alongside, sharing, spread
 from symplant.estimation.predictions import Predictions
 from symplant.estimation.warmup import with_start_noise
 from symplant.identification import hidden
@@ -111,8 +111,7 @@ class Pipeline:
     def refitted(self, system: System, is_named: bool) -> Result:
         """The equations are given, so there is nothing to propose or to select."""
         problem, settings = self.validation.problem, self.brief.settings
-        with sharing(settings.jobs):
-            first = first_estimate(system, self.prepared.data, settings.seed, settings.jobs)
+        first = first_estimate(system, self.prepared.data, settings.seed, settings.jobs)
         if first is None:
             raise SymplantError(
                 "with its present constants the model cannot take one step on this log; start from others"
@@ -133,19 +132,19 @@ class Pipeline:
             prepared = prepared.broken_at(slipped, SLIPS)
         plain = on_rows(written_out(entry.final) if entry.candidate.slots else entry.candidate, self.stride)
         problem = on_all_rows(searched, prepared.data, plain.system, self.brief.settings.seed)
-        horizon = self.validation.common_horizon([entry])
+        horizon, jobs = self.validation.common_horizon([entry]), self.brief.settings.jobs
         for _ in range(REPAIRS + 1):
-            with sharing(self.brief.settings.jobs):
+            with sharing(jobs):
                 final = last or self._final(problem, plain, entry.final.predictions)
-            chosen = alternative(final, horizon * self.stride, is_named)
+                chosen = alternative(final, horizon * self.stride, is_named, jobs)
             assert chosen.noise is not None
             if not (outcome := self.priors.check(chosen.equations.numeric, chosen.noise.usual)).broken:
                 break
             self.priors.counterexamples.append(outcome.counterexamples)
         else:
             raise no_model([], outcome.broken)
-        errors, is_learnt = self.validation.errors(entry, horizon), bool(entry.fit.candidate.slots)
-        notes = tuple(remarks(searched, problem.data, final, chosen, horizon * self.stride, is_learnt))
+        unsaid = remarks(searched, problem.data, final, chosen, horizon * self.stride, bool(entry.fit.candidate.slots))
+        notes, errors = alongside(lambda: tuple(unsaid), lambda: self.validation.errors(entry, horizon), jobs)
         optimism = np.ones(len(problem.data.states)) if errors is None or last is not None else errors.optimism
         ranges = hidden_ranges(final.tracking)
         return Result(

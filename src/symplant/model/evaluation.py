@@ -32,6 +32,7 @@ class Trial:
     warmup: int
     tracks: bool  # whether windows start from the running filter's estimate, and not from a warm-up each
     recordings: Data  # `data` is broken at missing cells, and this is not
+    kinds: tuple[str, ...] = KINDS  # that are predicted
 
     @classmethod
     def of(cls, model: Record, log: Log, horizon: int | None, warmup: int | None, data: Data | None = None) -> "Trial":
@@ -67,8 +68,12 @@ class Trial:
         return moved[lengths > 0], lengths[lengths > 0]
 
     @cached_property
+    def predictor(self) -> Predictor:
+        return simulation.predictor_of(self.model)
+
+    @cached_property
     def predictions(self) -> dict[str, Prediction]:
-        return {kind: self.predict(simulation.predictor_of(self.model), kind) for kind in KINDS}
+        return {kind: self.predict(self.predictor, kind) for kind in self.kinds}
 
     def predict(self, predictor: Predictor, kind: str) -> Prediction:
         return predictor.predict(self.data, *self.windows[kind], self.warmup_of(predictor, kind), self.recordings)

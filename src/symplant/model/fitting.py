@@ -165,7 +165,7 @@ def fit_prepared(
         else:
             result = pipeline.identified()
         warn_of_contradicted_priors(pipeline, result)
-        return Model(**fields_of(result, log.roles, log.dt, settings.continuous))
+        return Model(**fields_of(result, log.roles, log.dt, settings.continuous, settings.jobs))
 
 
 def bare_model(prepared: Prepared, system: System) -> Model:

@@ -1,6 +1,7 @@
 """Simulating windows of a log, each from the rows before it."""
 
 from dataclasses import dataclass
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
@@ -54,7 +55,13 @@ class Predictor:
         return self.predict_from(unbroken, states, starts, lengths)
 
     def playback(self, data: Data) -> Playback:
-        return Playback(self.system, self.noise or Noise.unknown(self.system, data.dt), data)
+        if data not in self._playbacks:
+            self._playbacks[data] = Playback(self.system, self.noise or Noise.unknown(self.system, data.dt), data)
+        return self._playbacks[data]
+
+    @cached_property
+    def _playbacks(self) -> dict[Data, Playback]:
+        return {}
 
     def starting_states(self, playback: Playback, starts: Ints, warmup: int | None) -> Floats:
         """The filter estimates each from the `warmup` rows up to it, or from all if that is None.

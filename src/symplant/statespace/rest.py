@@ -3,6 +3,7 @@
 One Newton step serves all of it: as a matrix, with which a filter starts, and repeated by `realtime.rest`.
 """
 
+import functools
 from collections.abc import Mapping
 
 import numpy as np
@@ -45,7 +46,12 @@ def rest_map(system: System, usual: Mapping[str, float], reads_outputs: bool = T
 
 def start_map(system: System, usual: Mapping[str, float]) -> Floats:
     """The matrix from 1, the readings and the inputs to the state vector at the start of a recording."""
-    known, stated = system.states + system.inputs, dict(system.starts)
+    return _start_map(system, tuple(usual.items())).copy()
+
+
+@functools.lru_cache(maxsize=32)
+def _start_map(system: System, values: tuple[tuple[str, float], ...]) -> Floats:
+    known, stated, usual = system.states + system.inputs, dict(system.starts), dict(values)
     starts, resting = np.zeros((len(system.state_vector), 1 + len(known))), rest_map(system, usual, reads_outputs=False)
     for row, leaf in zip(starts, system.state_vector, strict=True):
         if leaf.name in stated:

@@ -11,7 +11,7 @@ import numpy as np
 from symplant.base.arrays import Floats, Ints
 from symplant.base.compiling import specialised_once
 from symplant.base.lanes import WIDTH, lane_array, padded_table
-from symplant.base.workers import spread, worker_count
+from symplant.base.workers import shared, worker_count
 from symplant.estimation.data import Data
 from symplant.estimation.held_inputs import at_instants, over_rows
 from symplant.estimation.lanes.code import compiled
@@ -26,6 +26,8 @@ from symplant.statespace.system import System
 
 _SPARE_ATTEMPTS = 200  # of a pass, for the few rows at which something quick happens
 _EXPLICIT_ATTEMPTS, _STIFF_ATTEMPTS = 24, 100  # for each row, on average
+_RESERVED_ATTEMPTS = 12
+_CORNERS = ("sign", "abs", "min", "max")
 _KEPT_INPUTS = 8
 
 _run_segments, _join_segments = specialised_once(run_segments), specialised_once(join_segments)
@@ -59,8 +61,16 @@ class Filter:
         self.jobs, self.may_be_stiff = jobs, may_be_stiff and system.continuous
         self._threads = min(worker_count(jobs), len(self.segmentation.edges) - 1) if jobs != 1 else 1
         size, count = len(scales), len(self.segmentation.order)
-        ends = (np.empty((count, *shape)) for shape in ((size,), (size, size), (size, size), (size + 1, size), (2,)))
-        self._segments = Segments(self.segmentation.bounds, self.segmentation.order, np.empty(0), np.empty(0), *ends)
+        shapes = (*((size,), (size, size)) * 2, (size, size), (size + 1, size), (2,))
+        self._tuning, self._tolerances = Tuning(np.zeros(size), np.ones(len(system.states)), scales), np.ones(size)
+        # Smooth equations that take many attempts need them, so only those with corners are ever hurried.
+        reserved = _RESERVED_ATTEMPTS if not may_be_stiff or any(map(system.nodes, _CORNERS)) else 0
+        self._paces = [
+            Pace(self._tolerances, reserved, np.ones(1), *np.zeros((3, 1), np.int64)) for _ in range(self._threads)
+        ]
+        self._segments = Segments(
+            self.segmentation.bounds, self.segmentation.order, *(np.empty((count, *shape)) for shape in shapes)
+        )
         self._join_room = np.empty(3), np.empty((size, 2 * size + 1)), np.empty((2, size, size))
         self._series: tuple[Hashable, list[Series]] | None = None
         self._compile(is_stiff=False)
@@ -77,56 +87,51 @@ class Filter:
 
     def run(self, values: Floats, variances: Floats, guess: Guess, tolerances: Floats) -> Pass:
         """`variances` are those of `Noise`, and `tolerances` those of each entry's error in a step."""
-        size, dynamic = len(self.scales), len(self.system.dynamic)
-        self.values, self._segments = (
-            values,
-            self._segments._replace(states=guess.states, covariances=guess.covariances),
-        )
-        tuning = Tuning(
-            np.concatenate([variances[:dynamic], np.zeros(size - dynamic)]), variances[dynamic:], self.scales
-        )
-        bundles = self._series_for(values)
-
-        def run_share(thread: int) -> tuple[bool, bool]:
-            memory, first = self._memories[thread], self._form.first_parameter
-            memory.registers[first : first + len(values)] = values[:, None]
-            pace = Pace(tolerances, np.ones(1), *np.zeros((3, 1), np.int64))
-            for bundle in range(thread, len(bundles), self._threads):
-                series = bundles[bundle]
-                attempts = (_STIFF_ATTEMPTS if self.is_stiff else _EXPLICIT_ATTEMPTS) * series.spans.size / WIDTH
-                pace.attempts[0] = int(attempts) + _SPARE_ATTEMPTS
-                pace.share[0] = 1.0
-                _run_segments(
-                    self.code,
-                    series,
-                    tuning,
-                    pace,
-                    memory,
-                    self._segments,
-                    WIDTH * bundle,
-                    self._recorder.taped,
-                    self.tape.table,
-                )
-                if pace.attempts[0] <= 0:
-                    return True, True
-            return False, bool(pace.failures[0])
-
-        outcomes = [run_share(0)] if self._threads == 1 else spread(run_share, range(self._threads), self._threads)
+        self.values, self._bundles, dynamic = values, self._series_for(values), len(self.system.dynamic)
+        self._segments.states[:], self._segments.covariances[:] = guess
+        self._tuning.process[:dynamic], self._tuning.sensor[:] = variances[:dynamic], variances[dynamic:]
+        self._tolerances[:] = tolerances
+        outcomes = shared(self._run_share, range(self._threads), self._threads)
         if self.may_be_stiff and not self.is_stiff and any(has_failed for _, has_failed in outcomes):
             self._compile(is_stiff=True)
             return self.run(values, variances, guess, tolerances)
         if any(has_given_up for has_given_up, _ in outcomes):
+            self.tape.table[:] = np.nan  # the rows that it never came to would hold those of another pass
             return Pass(math.inf, guess, 0.0, 0.0, has_run=False)
         joins = Joins(np.empty_like(guess.states), np.empty_like(guess.covariances), *self._join_room)
         _join_segments(self._segments, self.scales, joins)
         cost, mean_mismatch, spread_mismatch = joins.totals.tolist()
-        cost += float(self.segmentation.counts @ np.log(tuning.sensor))
+        cost += float(self.segmentation.counts @ np.log(self._tuning.sensor))
         return Pass(
             cost if math.isfinite(cost) else math.inf,
             Guess(joins.states, joins.covariances),
             abs(mean_mismatch) if math.isfinite(mean_mismatch) else math.inf,
             abs(spread_mismatch),
         )
+
+    def _run_share(self, thread: int) -> tuple[bool, bool]:
+        """Return whether the attempts were used up, and whether explicit steps were not enough."""
+        memory, pace, first = self._memories[thread], self._paces[thread], self._form.first_parameter
+        memory.registers[first : first + len(self.values)] = self.values[:, None]
+        pace.failures[0] = 0
+        for bundle in range(thread, len(self._bundles), self._threads):
+            series = self._bundles[bundle]
+            attempts = (_STIFF_ATTEMPTS if self.is_stiff else _EXPLICIT_ATTEMPTS) * series.spans.size // WIDTH
+            pace.attempts[0], pace.share[0] = attempts + _SPARE_ATTEMPTS, 1.0
+            _run_segments(
+                self.code,
+                series,
+                self._tuning,
+                pace,
+                memory,
+                self._segments,
+                WIDTH * bundle,
+                self._recorder.taped,
+                self.tape.table,
+            )
+            if pace.attempts[0] <= 0:
+                return True, True
+        return False, bool(pace.failures[0])
 
     def _series_for(self, values: Floats) -> list[Series]:
         """For each bundle. It changes only with the dead times, and most systems on the same data share it."""

@@ -30,7 +30,6 @@ from symplant.realtime.kalman import OUTLIER
 
 LOST = 1e4  # the cost of a row at which the state is not finite
 SQUARES, LOGARITHMS, VARIANCES, EXCESSES, LOSSES, TALLIES = range(6)  # what is added up, or multiplied, along a lane
-_RESERVE = 12  # attempts of the integrator for each row
 _LARGE_PRODUCT = 1e100
 _SURE = 1e-30  # of a sensor's variance: a state that is known better is that of a simulation, which nothing knocks
 _FORGOTTEN = 1e-4  # of an error in the guess, with each entry of the state in units of its tolerance
@@ -108,7 +107,7 @@ def run_segments(
         min(WIDTH, len(segments.order) - bundle) - 1
     )  # the lane that is the next to end, since the first are longest
     for step in range(len(series.rows)):
-        pace.reserve[0] = _RESERVE * (len(series.rows) - step) * series.spans.shape[1]
+        pace.reserve[0] = pace.reserved * (len(series.rows) - step) * series.spans.shape[1]
         _correct(code, series, step, tuning, memory, remembers)
         _predict(code, series, step, tuning, pace, memory)
         if remembers:

@@ -20,6 +20,7 @@ class Pace(NamedTuple):
     """What the steps keep to, and how they have gone."""
 
     tolerances: Floats  # of each state's error in one step
+    reserved: int  # attempts for each row, that are not spent on accuracy
     share: Floats  # (1,): of a row, that the next step tries
     attempts: Ints  # (1,): how many more steps may be tried before the pass is given up
     reserve: Ints  # (1,): how many of those the remaining rows need in any case

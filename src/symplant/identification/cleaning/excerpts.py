@@ -65,6 +65,14 @@ def excerpt(data: Data, seed: int, rows: int = SEARCH_ROWS) -> Data:
     return data.take(np.append(telling_rows(data, length, _PIECES, preference), np.arange(pieces * length, len(data))))
 
 
+def evenly_spaced(data: Data, rows: int, pieces: int) -> Data:
+    """About so many rows, in pieces that stand for the whole log whatever they hold."""
+    if len(data) <= 1.5 * rows:
+        return data
+    firsts = np.linspace(0, len(data) - rows // pieces, pieces).astype(np.int64)
+    return data.take((firsts[:, None] + np.arange(rows // pieces)).ravel())
+
+
 def favouring_rare(signals: Floats, count: int, random: np.random.Generator) -> Ints:
     """The places of `count` columns, in order: half drawn evenly, and half by how rare their rarest value is."""
     if signals.shape[1] <= count:

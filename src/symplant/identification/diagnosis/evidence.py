@@ -1,5 +1,6 @@
 """What the diagnosis works from: the finished model's filter, on enough of the log to stand for all of it."""
 
+import math
 from dataclasses import dataclass, replace
 from functools import cached_property
 
@@ -7,10 +8,10 @@ import numpy as np
 
 from symplant.base.arrays import Floats
 from symplant.estimation.data import Data
+from symplant.estimation.from_rest import from_rest
 from symplant.estimation.lanes.filter import Filter
 from symplant.estimation.noise import Noise
-from symplant.estimation.onsets import Onset, tracked_onset
-from symplant.estimation.optimiser import Effort, estimate
+from symplant.estimation.optimiser import Effort, Estimate, maximised
 from symplant.estimation.settling import observed
 from symplant.identification.cleaning.excerpts import excerpt
 from symplant.statespace.system import System
@@ -31,11 +32,13 @@ class Evidence:
 
     @cached_property
     def filter(self) -> Filter:
-        return self._run(self.data, self._onset)
+        return self._estimate.filter
 
     @cached_property
-    def _onset(self) -> Onset:
-        return tracked_onset(self.system, self.data, self.noise)
+    def _estimate(self) -> Estimate:
+        return maximised(
+            *from_rest(self.system, observed(self.system, self.data), self.noise), self.noise, Effort(0, 1.0)
+        )
 
     @property
     def scale(self) -> float:
@@ -53,7 +56,7 @@ class Evidence:
 
     def effect(self, name: str, instead: Floats | float) -> float:
         """How much worse, in -2 log likelihood, the model would predict from another course of an input."""
-        worse = self._run(self._with_input(name, instead), self._onset)
+        worse = self._run(self._with_input(name, instead), self.noise, self._estimate.cost + len(self.data))
         return self.scale * float(np.sum(worse.innovations**2) - np.sum(self.filter.innovations**2))
 
     def effect_in_simulation(self, name: str, instead: Floats | float) -> float:
@@ -64,7 +67,7 @@ class Evidence:
         spreads = dict(zip(self.data.states, np.nan_to_num(np.nanvar(self.data.measured, axis=0)), strict=True))
         sensor = {signal: self.noise.sensor[signal] + spread for signal, spread in spreads.items()}  # so no outliers
         process = {name: _CALM * variance for name, variance in self.noise.process.items()}
-        calm = self._onset.with_noise(process=process, sensor=sensor)
+        calm = replace(self.noise, process=process, sensor=sensor)
         present, worse = (
             np.sum(self._run(data, calm).innovations ** 2, axis=0)
             for data in (self.data, self._with_input(name, instead))
@@ -81,8 +84,11 @@ class Evidence:
         values[:, self.data.names.index(name)] = course
         return replace(self.data, values=values)
 
-    def _run(self, data: Data, onset: Onset) -> Filter:
-        return estimate(self.system, observed(self.system, data), onset, Effort(0, 1.0, accuracy=1.0)).filter
+    def _run(self, data: Data, noise: Noise, bar: float = math.inf) -> Filter:
+        """Beyond the bar for its cost, the pass is left rough."""
+        likelihood, point = from_rest(self.system, observed(self.system, data), noise, None, None, self.filter.is_stiff)
+        likelihood.evaluate(point, bar)
+        return likelihood.filter
 
 
 def _filled(course: Floats) -> Floats:
