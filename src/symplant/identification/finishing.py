@@ -86,9 +86,13 @@ def as_fitted(problem: Problem, fit: Fit, criterion: Criterion) -> Final:
     return Final(fit.estimate, precision)
 
 
-def in_simulation(problem: Problem, candidate: Candidate, criterion: Criterion, jobs: int | None) -> Final | None:
+def in_simulation(
+    problem: Problem, candidate: Candidate, criterion: Criterion, is_validated: bool, jobs: int | None
+) -> Final | None:
+    """Constants that were validated on these very rows stay. Further steps would trade the free run, which validation
+    has weighed, for a little less error in the windows."""
     effort = _IN_SIMULATION if len(problem.data) < _MANY_ROWS else ROUGH
-    if (fit := problem.fit(candidate, criterion, effort if _steps(problem) else AS_IT_IS)) is None:
+    if (fit := problem.fit(candidate, criterion, effort if _steps(problem) and not is_validated else AS_IT_IS)) is None:
         return None
     system, final = fit.estimate.system, as_fitted(problem, fit, criterion)
     onset = fit.estimate.onset._replace(covariances=None)

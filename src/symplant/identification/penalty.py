@@ -11,8 +11,7 @@ import numpy as np
 
 from symplant.base.arrays import Floats
 from symplant.expr import Expr
-from symplant.identification.candidate import CURVE, Term, is_bracket, is_tunable
-from symplant.statespace.system import System
+from symplant.identification.candidate import CURVE, Candidate, Term, is_bracket, is_tunable
 
 _GLANCES = 400  # at a signal, to count how often it crosses its range; more would count its noise
 _ARITHMETIC_NATS = math.log(4)  # one of a product, a square, a cube and a sum
@@ -72,13 +71,13 @@ def independent_looks(course: Floats) -> float:
     return 2 * crossings / unseen if unseen > 0 else math.inf
 
 
-def doubts(term: Term, template: System, angles: frozenset[str]) -> frozenset[str] | None:
+def doubts(term: Term, candidate: Candidate, angles: frozenset[str]) -> frozenset[str] | None:
     """The signals whose slowness casts doubt on a term.
 
     None for what nearly every machine has: a state's own decay, a plain input or hidden state, and a sensor's curve.
-    A state's other terms in itself are common enough not to suffer from its slowness.
+    A state's other losses are common enough not to suffer from its slowness.
     """
-    names, has_wave = _read_by(term.body)
+    template, (names, has_wave) = candidate.template, _read_by(term.body)
     is_linear = term.body.is_variable or is_bracket(term.body)
     own = {
         name
@@ -91,9 +90,13 @@ def doubts(term: Term, template: System, angles: frozenset[str]) -> frozenset[st
         return None if is_linear or not term.body.variables() else names
     name, is_own = min(names), names == own
     is_curve = term.slot == CURVE or (term.slot in template.outputs and name in template.hidden)
-    is_decay = is_own and is_linear and term.weight <= 0
-    if is_own and not is_decay:
+    # Growth beside a curve of the same state is part of a series. Alone it is no odder than curves that mimic it.
+    is_alone = not any(
+        other.body != term.body and name in _read_by(other.body)[0] for other in candidate.in_slot(term.slot)
+    )
+    if is_own and (not is_linear or (is_alone and term.weight > 0)):
         return frozenset()
+    is_decay = is_own and term.weight <= 0
     return None if is_decay or is_curve or (is_linear and name not in template.states) else names - angles
 
 

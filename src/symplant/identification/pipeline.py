@@ -164,9 +164,9 @@ class Pipeline:
         else:
             validation = Validation(problem, has_lead=self.validation.has_lead)
             criterion = validation.criterion(int(like.windows.lengths.max()) * self.stride)
-            final = in_simulation(
-                problem, plain, replace(criterion, weights=like.weights / self.stride), self.brief.settings.jobs
-            )
+            is_validated = problem is self.validation.problem and not (self.is_written or self.priors.counterexamples)
+            criterion = replace(criterion, weights=like.weights / self.stride)
+            final = in_simulation(problem, plain, criterion, is_validated, self.brief.settings.jobs)
         if final is None:
             raise self._failure()
         return final

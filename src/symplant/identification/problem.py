@@ -237,7 +237,7 @@ class Problem:
         if term.is_kept or term.slot in candidate.menus:
             return factor * menu_price(len(candidate.menus.get(term.slot, ())), criterion.samples)
         angles = frozenset(self.data.periods)
-        if criterion.doubts_slow_signals and (names := doubts(term, candidate.template, angles)) is not None:
+        if criterion.doubts_slow_signals and (names := doubts(term, candidate, angles)) is not None:
             looks, samples = fit.looks | self._input_looks, criterion.samples * criterion.caution
             slowness = (samples / looks.get(name, math.inf) for name in names if not candidate.is_linear)
             factor = max(factor, CAUTION if term.body.args else 1.0, *slowness)
