@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from symplant.base.arrays import Bools, Floats
+from symplant.base.arrays import Bools, Floats, Ints
 from symplant.estimation.data import Data
 from symplant.estimation.lanes.filter import Filter, Guess
 from symplant.estimation.lanes.layout import segmentation_of
@@ -28,7 +28,7 @@ _START_SPREAD = 3.0  # the usual one, against a state's scale
 class Trail(NamedTuple):
     """What an estimate leaves to those of similar systems on the same data, which then need fewer passes."""
 
-    data: Data
+    firsts: Ints  # the rows at which its segments begin
     places: dict[Expr, int]  # of the entries of its state
     guess: Guess
     scales: Floats
@@ -39,7 +39,11 @@ class Trail(NamedTuple):
         source, places = found.filter, {leaf: place for place, leaf in enumerate(found.system.state_vector)}
         scales = scales_of(source.priors[:: 1 + len(found.data) // 500], source.scales)
         return cls(
-            found.data, places, found.point.guess, scales, float(np.min(found.deviations / found.data.deviations))
+            source.segmentation.firsts,
+            places,
+            found.point.guess,
+            scales,
+            float(np.min(found.deviations / found.data.deviations)),
         )
 
 
@@ -65,7 +69,7 @@ def from_rest(
     )
     states, covariances = resting.copy(), np.tile(np.minimum(wide, np.diag(scales**2)), (len(resting), 1, 1))
     error = float(np.min(np.sqrt(noise.variances(system)[len(system.dynamic) :]) / data.deviations))
-    if trail is not None and trail.data is data:
+    if trail is not None and np.array_equal(trail.firsts, segmentation.firsts):
         new = np.array([place for place, leaf in enumerate(state) if leaf in trail.places], np.int64)
         old = np.array([trail.places[leaf] for leaf in state if leaf in trail.places], np.int64)
         states[:, new], scales[new], error = trail.guess.states[:, old], trail.scales[old], trail.error

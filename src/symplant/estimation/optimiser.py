@@ -125,6 +125,8 @@ class _Descent:
             self._match_errors()
         if effort.tuning is Tuning.ALL and self.is_allowed and not (is_far and effort.may_be_far):
             of_noise = self._move_noise()
+        if of_noise > of_constants:
+            self._steps.reset()  # it may have been the noise that made the last steps fail
         self.is_over = not self.is_allowed or max(of_constants, of_noise) < effort.tolerance
         return not self.is_over
 
@@ -133,7 +135,8 @@ class _Descent:
         of each start. That adds up over many recordings, and stops the descent short of where the errors are
         uncorrelated with their derivatives, which is the estimate without bias. So here a step counts if the next one
         promises less."""
-        likelihood, self._steps.damping = self._likelihood, 0.0
+        likelihood = self._likelihood
+        self._steps.reset()
         ceiling = self.cost + likelihood.starts.centres.size + 2 * len(self.point.values)
         likelihood.forget_starts()
         self.cost, self.point = likelihood.joined(self.cost, self.point)

@@ -30,6 +30,8 @@ class Steps(Protocol):
 
     def lengthen(self) -> None: ...
 
+    def reset(self) -> None: ...
+
 
 class Damped:
     """Straight steps, damped as by Levenberg and Marquardt."""
@@ -51,6 +53,9 @@ class Damped:
 
     def lengthen(self) -> None:
         self.damping /= 10
+
+    def reset(self) -> None:
+        self.damping = 0.0
 
 
 class ByFactors:
@@ -88,6 +93,9 @@ class ByFactors:
 
     def lengthen(self) -> None:
         self._reach, self.damping = min(2 * self._reach, _LONGEST_REACH), self.damping / 10
+
+    def reset(self) -> None:
+        self._reach, self.damping = _LONGEST_REACH, 0.0
 
 
 def _pull_for(reach: float, hessian: Floats, gradient: Floats, is_moved: np.ndarray) -> float:

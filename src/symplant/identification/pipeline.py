@@ -8,6 +8,7 @@ import numpy as np
 
 from symplant.base.errors import SymplantError
 from symplant.base.workers import Deadline, alongside, sharing, spread
+from symplant.estimation.from_rest import Trail
 from symplant.estimation.predictions import Predictions
 from symplant.estimation.warmup import with_start_noise
 from symplant.identification import hidden
@@ -116,7 +117,7 @@ class Pipeline:
             raise SymplantError(
                 "with its present constants the model cannot take one step on this log; start from others"
             )
-        start = Candidate(first.system, with_start_noise(first))
+        start = Candidate(first.system, with_start_noise(first), trail=Trail.of(first))
         if (fit := problem.fit(start, problem.likelihood, FINE if self.priors.statements else AS_IT_IS)) is None:
             raise no_model(self.priors.hard_statements)
         return self.finished(self.validation.finished(fit), is_named)
@@ -124,11 +125,9 @@ class Pipeline:
     def finished(self, entry: Entry, is_named: bool = False, last: Final | None = None) -> Result:
         """Estimate the constants on all rows, unless the `last` estimate is given, and add the notes."""
         prepared, searched, source = self.prepared, self.validation.problem, entry.fit.predictions
-        if (
-            searched.data is prepared.data
-            and last is None
-            and len(slipped := slips(searched.data, source.errors, source.innovations))
-        ):
+        # A model that had to be fitted in simulation is wrong, so its gross errors may be its own.
+        may_show_slips = searched.data is prepared.data and last is None and entry.final.predictions.windows is None
+        if may_show_slips and len(slipped := slips(searched.data, source.errors, source.innovations)):
             prepared = prepared.broken_at(slipped, SLIPS)
         plain = on_rows(written_out(entry.final) if entry.candidate.slots else entry.candidate, self.stride)
         problem = on_all_rows(searched, prepared.data, plain.system, self.brief.settings.seed)

@@ -30,6 +30,7 @@ from symplant.realtime.kalman import OUTLIER
 
 LOST = 1e4  # the cost of a row at which the state is not finite
 SQUARES, LOGARITHMS, VARIANCES, EXCESSES, LOSSES, TALLIES = range(6)  # what is added up, or multiplied, along a lane
+_FARTHEST_KNOCK = 1.0  # of a state's scale: the spread that one reading can give it
 _LARGE_PRODUCT = 1e100
 _SURE = 1e-30  # of a sensor's variance: a state that is known better is that of a simulation, which nothing knocks
 _FORGOTTEN = 1e-4  # of an error in the guess, with each entry of the state in units of its tolerance
@@ -192,7 +193,7 @@ def _correct(code: Code, series: Series, step: int, tuning: Tuning, memory: Memo
         is_read = magnitude(error) < LARGEST
         tallies[LOSSES] += where(is_read, 0.0, where(reading == reading, 1.0, 0.0))
         errors[signal] = where(is_read, error, 0.0)
-        _update(code, tuning.sensor[signal], memory, signal, is_read)
+        _update(code, tuning.sensor[signal], tuning.scales, memory, signal, is_read)
         if remembers:
             _inform(code, memory, signal)
         if in_any_lane(larger(tallies[VARIANCES], tallies[EXCESSES]) > _LARGE_PRODUCT):
@@ -214,7 +215,7 @@ def _along_reading(code: Code, memory: Memory, signal: int, matrix: Floats, is_r
 
 
 @inlined
-def _update(code: Code, noise: float, memory: Memory, signal: int, is_read: Lanes) -> None:
+def _update(code: Code, noise: float, scales: Floats, memory: Memory, signal: int, is_read: Lanes) -> None:
     """One outlier is put down to the sensor. A second in a row shows that the state itself has been knocked."""
     state, covariance, spread = lanes(memory.registers), lanes(memory.covariance), lanes(memory.spread)
     error, predicted = lanes(memory.errors)[signal], 0.0
@@ -228,7 +229,12 @@ def _update(code: Code, noise: float, memory: Memory, signal: int, is_read: Lane
     pull = shrinkage = precision
     if in_any_lane(variance > usual):
         is_knocked = (variance > usual) & (was_outlier[signal] > 0) & (predicted > _SURE * noise)
-        growth = where(is_knocked, (variance - noise) / predicted, 1.0)
+        # A sensor that is saturated sees so little of the state that its errors would throw it anywhere.
+        reach = 0.0
+        for i in range(len(memory.prior)):
+            reach = larger(magnitude(spread[i]) * (1 / (_FARTHEST_KNOCK * scales[i])), reach)
+        needed, allowed = (variance - noise) / predicted, larger(predicted / (reach * reach), 1.0)
+        growth = where(is_knocked, where(needed < allowed, needed, allowed), 1.0)
         pull, shrinkage = (
             growth * precision,
             growth * growth * precision - where(is_knocked, (growth - 1) / predicted, 0.0),
