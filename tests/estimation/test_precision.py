@@ -6,9 +6,9 @@ from scipy.signal import lfilter
 
 from symplant import Model
 from symplant.estimation.data import Data
-from symplant.estimation.estimate import Effort, estimate
-from symplant.estimation.filtering import Visits
+from symplant.estimation.from_rest import smoothed_onset
 from symplant.estimation.noise import Noise
+from symplant.estimation.optimiser import Effort, Tuning, estimate
 from symplant.estimation.precision import precision_of
 
 ROWS, DEVIATION = 1_000, 0.1
@@ -25,8 +25,8 @@ def fitted(equation, constants, seed, correlation=0.0, w=None):
     values = np.column_stack([np.roll(u + 0.5 * w + errors, 1), u, w, np.ones(ROWS)])
     data = Data(("x",), ("u", "w"), values, np.arange(ROWS) > 0)
     system = Model.from_equations(equation, inputs="u,w", constants=constants).equations
-    found = estimate(system, Visits.one_step(data), NOISE, None, Effort(10, 1e-9))
-    return found.system.values, precision_of(found.filter), data
+    found = estimate(system, data, smoothed_onset(system, data, NOISE), Effort(10, 1e-6, Tuning.NONE))
+    return found.system.values, precision_of(found), data
 
 
 @pytest.mark.parametrize("seed", range(3))

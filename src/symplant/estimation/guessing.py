@@ -1,8 +1,9 @@
 """Estimating the constants of given equations, from guesses that may be far off."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from itertools import islice
+from operator import attrgetter
 from typing import NamedTuple
 
 import numpy as np
@@ -44,19 +45,21 @@ def guessed(system: System, data: Data, seed: int = 0, jobs: int | None = None) 
     The other way is tried too while no estimate can simulate the log. The attempts go on until one explains the log
     down to its noise, or several agree.
     """
+
+    def tried(batch: Iterable[_Attempt]) -> list[Estimate]:
+        return list(filter(None, spread(lambda attempt: _tried(system, data, attempt), list(batch), jobs)))
+
     found: list[Estimate] = []
     attempts, count = _attempts(system, seed), 1
     while (batch := list(islice(attempts, count))) and not (found and interrupted()):
-        earlier, count = found[:1], _AT_ONCE
-        if found and _simulates(found[0]):
+        last, count = found[0] if found else None, _AT_ONCE
+        if last and _simulates(last):
             batch = [_Attempt(attempt.values, bool(system.hidden)) for attempt in batch if not attempt.is_repeat]
-        found += filter(None, spread(lambda attempt: _tried(system, data, attempt), batch, jobs))
-        found.sort(key=lambda each: each.cost)
-        if found and not _is_adequate(found[0]) and not (earlier and _agree(found[0], earlier[0])):
-            revived = spread(lambda attempt: _tried(system, data, attempt), list(_revivals(found[0])), jobs)
-            found = sorted(
-                [*found, *(each for each in revived if each and not _agree(each, found[0]))], key=lambda each: each.cost
-            )
+        found = sorted(found + tried(batch), key=attrgetter("cost"))
+        while found and not _is_adequate(found[0]) and not (last and _agree(found[0], last)):
+            last = found[0]
+            others = tried([*_with_other_signs(last, system), *_revivals(last)])
+            found = sorted(found + [each for each in others if not _agree(each, last)], key=attrgetter("cost"))
         if found and (_is_adequate(found[0]) or _is_confirmed(found)):
             break
         del found[_AGREEING:]
@@ -70,6 +73,21 @@ def _attempts(system: System, seed: int) -> Iterator[_Attempt]:
     for place, factor in enumerate(_SPREADS if np.any(bounds.low < bounds.high) else ()):
         others = (values * factor ** random.uniform(-1, 1, len(values))).clip(*bounds)
         yield _Attempt(others, bool(system.hidden) != (place % 4 == 3))
+
+
+def _with_other_signs(best: Estimate, guess: System) -> Iterator[_Attempt]:
+    """A constant of the wrong sign shrinks towards zero, and the others make up for it. All then start again."""
+    (hessian, gradient, _), values = best.linearisation.normal_equations(), best.point.values
+    steps = gradient / np.maximum(hessian.diagonal(), 1e-300)
+    is_wrong = ((values + steps) * values < 0) & (steps * gradient > _FOR_A_SIGN)
+    sizes, bounds = np.abs(guess.values), bounds_of(guess)
+    for flipped in dict.fromkeys(
+        [tuple(np.flatnonzero(is_wrong)), (np.argmax(is_wrong * steps * gradient),)] if is_wrong.any() else []
+    ):
+        turned = np.where(sizes > 0, np.sign(values) * sizes, values)
+        turned[list(flipped)] *= -1
+        if bounds.hold(turned):
+            yield _Attempt(turned, bool(guess.hidden))
 
 
 def _revivals(best: Estimate) -> Iterator[_Attempt]:
@@ -105,19 +123,8 @@ def _tried(system: System, data: Data, attempt: _Attempt) -> Estimate | None:
             return None
         system, moves = first.system, squared_moves(system, data, first.onset.states, first.onset.scales)
         onset = first.onset.with_noise(process={name: _FIRST_DISTURBANCE * move for name, move in moves.items()})
-    signed = estimate(system, data, onset, Effort(_MOST_STEPS, max(FAINT * readings / 20, 0.1)), ByFactors(bounds))
-    if not _has_run(signed):
-        return None
-    if _free_promise(signed) < _FOR_A_SIGN:
-        return signed
-    freed = estimate(signed.system, data, signed.onset, Effort(_MOST_STEPS, max(FAINT * readings / 20, 0.1)))
-    return freed if _has_run(freed) and freed.cost < signed.cost - _FOR_A_SIGN else signed
-
-
-def _free_promise(found: Estimate) -> float:
-    hessian, gradient, _ = found.linearisation.normal_equations()
-    step = bounds_of(found.system).step(found.point.values, hessian, gradient) - found.point.values
-    return float(2 * gradient @ step - step @ hessian @ step)
+    found = estimate(system, data, onset, Effort(_MOST_STEPS, max(FAINT * readings / 20, 0.1)), ByFactors(bounds))
+    return found if _has_run(found) else None
 
 
 def _has_run(found: Estimate) -> bool:

@@ -112,7 +112,9 @@ class Growth(Exploration):
     def _is_overtaken(self, entry: Entry) -> bool:
         """Growing the wrong structure takes long, so a bent sensor that is as good with fewer states goes first."""
         sensed, validation = self._through_outputs, self.validation
-        if sensed is None or sensed.candidate.system.is_linear or validation.shortfall(sensed, entry) >= RIVAL:
+        if sensed is None or sensed in self.grown:
+            return False
+        if sensed.candidate.system.is_linear or validation.shortfall(sensed, entry) >= RIVAL:
             return False
         self._grown(sensed)
         return self._is_done(best := self.best) or (best is not None and validation.shortfall(entry, best) > HOPELESS)

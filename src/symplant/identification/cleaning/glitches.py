@@ -24,6 +24,7 @@ _LEAST_ROWS = 12
 _LONGEST_SPIKE = 4  # rows; also how many readings on each side show the course that it left
 _LEAST_HOLD = 3  # rows
 _BLOCK, _MARGIN = 250_000, 100  # rows that are screened together, and those seen on each side of them
+_FADING = 5.0  # the most by which the steps of a transient shrink from one row to the next
 _PASSES = 4
 _WILD = 10  # times the limit: at first, no surroundings excuse so large a spike
 _SURROUNDINGS = np.array([range(-9, 0), range(2, 11)])
@@ -43,6 +44,7 @@ def screen(data: Data, jobs: int | None = 1) -> tuple[Data, dict[str, Ints]]:
         signals = np.ascontiguousarray(data.values[seen, :-1].T)
         durations = data.steps[seen]
         faults = _faults(signals, count, periods, follows[seen], durations)
+        _keep_transients(faults[0], signals, follows[seen])
         kinds, states, rows = np.nonzero(faults[..., block[0] - seen.start : block[1] - seen.start])
         return kinds, states, rows + block[0]
 
@@ -60,6 +62,15 @@ def screen(data: Data, jobs: int | None = 1) -> tuple[Data, dict[str, Ints]]:
         for state in np.flatnonzero(periods[:count]):
             unwrap(values[:, state], periods[state])
     return replace(data, values=values).broken_at(breaks) if found else data, found
+
+
+def _keep_transients(spikes: Bools, signals: Floats, follows: Bools) -> None:
+    """A recording may begin far from rest. Its first steps then all go one way, and none dwarfs the next."""
+    for state, first in zip(*np.nonzero(spikes & ~follows), strict=True):
+        length = int(np.argmin(np.append(spikes[state, first : first + 2 * _LONGEST_SPIKE], False)))
+        steps = np.diff(signals[state, first : first + max(length, 2) + 1])
+        if len(steps) > 1 and np.all((steps[1:] * steps[0] > 0) & (np.abs(steps[:-1]) < _FADING * np.abs(steps[1:]))):
+            spikes[state, first : first + length] = False
 
 
 def frozen_readings(column: Floats) -> Bools:
