@@ -69,6 +69,25 @@ def test_a_winding_that_is_far_quicker_than_the_log_gets_honest_errors():
     assert np.abs(scores(model, truth)).max() < 3.5 and model.standard_errors["J"] < 0.01 * truth["J"]
 
 
+def test_the_integrator_does_not_pass_for_damping():
+    truth, inputs = {"b": 30.0, "k": 40.0, "c": 0.05}, steps(2_000, 0)
+    top, bottom, _ = cont2discrete(([30], [1, 0.05, 40]), 0.1)
+    guess = Model.from_equations(
+        ["rate(x) = v", "rate(v) = b*u - k*x - c*v"], "x", "u", hidden="v", dt=0.1, constants=truth
+    )
+    model = guess.refit({"x": lfilter(top.ravel(), bottom, inputs) + noise(2_000, 0, 0.03), "u": inputs})
+    assert np.abs(scores(model, truth)).max() < 3
+
+
+def test_a_dead_time_is_estimated_under_a_prior():
+    inputs, constants = steps(300, 0), {"K": 1, "a": 1, "zero": 0.1}
+    guess = Model.from_equations("rate(y) = (K*delay(u, a) + zero - y)/5", inputs="u", dt=1, constants=constants)
+    model = guess.refit(
+        {"y": lag(inputs, 3, 5, 2.3) + noise(300, 0, 0.02), "u": inputs}, "rate(y) == 0 when y == 0 and u == 0"
+    )
+    assert model.constants == pytest.approx({"K": 3, "a": 2.3, "zero": 0}, rel=0.02, abs=1e-6)
+
+
 @pytest.mark.parametrize(("first", "second"), [(2.3, 7.6), (0.4, 3.0), (0.0, 1.5)])
 def test_each_path_gets_its_dead_time(first, second):
     inputs, truth = steps(600, 1), {"K": 3.0, "a": first, "b": second}

@@ -21,7 +21,8 @@ from symplant.expr import Expr, variable
 from symplant.statespace.rest import start_map
 from symplant.statespace.system import System
 
-_ACCURACY = 1.0  # of the integrator, against the errors of the predictions
+# Of the integrator, against the errors of the predictions. A search cannot afford the steps that written equations get.
+_FOR_A_SEARCH, _FOR_WRITTEN = 1.0, 0.03
 _START_SPREAD = 3.0  # the usual one, against a state's scale
 
 
@@ -53,7 +54,7 @@ def from_rest(
     noise: Noise,
     unscored: Bools | None = None,
     trail: Trail | None = None,
-    may_be_stiff: bool = True,
+    is_written: bool = True,
 ) -> tuple[Likelihood, Point]:
     state, segmentation, stated = system.state_vector, segmentation_of(data), dict(system.starts)
     signals = [data.filled_column(variable(name))[segmentation.firsts] for name in data.names]
@@ -78,9 +79,12 @@ def from_rest(
     states[segmentation.beginnings], covariances[segmentation.beginnings] = resting[segmentation.beginnings], wide
     states = np.maximum(states, lows)
     starts = Starts(states[segmentation.beginnings], scales, np.ones(len(state), bool), lows)
-    source = Filter(system, data, scales, may_be_stiff=may_be_stiff)
+    source = Filter(system, data, scales, may_be_stiff=is_written)
     likelihood = Likelihood(
-        source, starts, _ACCURACY * tolerances_of(source, noise, max(error, least_error(data))), unscored
+        source,
+        starts,
+        (_FOR_WRITTEN if is_written else _FOR_A_SEARCH) * tolerances_of(source, noise, max(error, least_error(data))),
+        unscored,
     )
     return likelihood, Point(np.array(system.values), noise.variances(system), Guess(states, covariances))
 

@@ -8,7 +8,8 @@ import numpy as np
 
 from symplant.estimation.data import Data
 from symplant.estimation.gauss_newton import Bounds, Constraints
-from symplant.estimation.likelihood import set_up
+from symplant.estimation.lanes.filter import Filter
+from symplant.estimation.likelihood import Likelihood
 from symplant.estimation.loads import Loads, disturbed_states, loaded_onset, with_loads
 from symplant.estimation.onsets import Onset
 from symplant.estimation.optimiser import FINE, Effort, Estimate, Tuning, estimate, maximised
@@ -20,10 +21,7 @@ _STEPS_WITH_LOADS = 10
 _TOLERANCE = 0.03  # of the cost, which is a sixth of a standard error
 _LOAD_SHARES = (1 / 4, 1 / 16, 1 / 64)  # of a recording: the time constants that are tried
 _FOR_LOADS, _LEEWAY = 4.0, 2.0  # of the cost: what they have to gain, and what quicker ones have to gain beyond that
-_EXACT, _FINEST = (
-    1e-3,
-    1e-4,
-)  # the mean square of the innovations of a log without noise; the integrator's accuracy then
+_REFINEMENT, _MOST_REFINEMENTS = 100.0, 2  # of the integrator's tolerance
 
 
 def observed(system: System, data: Data) -> Data:
@@ -53,15 +51,31 @@ def settled(
     found = estimate(system, data, onset, effort, Damped(constraints))
     if not found.cost < math.inf:
         return None
-    if system.continuous and np.mean(found.filter.innovations**2) < _EXACT:
-        # The errors are far below the least noise, so they may be nothing but the integrator's.
-        likelihood, point = set_up(found.system, data, found.onset, _FINEST, jobs)
-        likelihood.filter.may_be_stiff = found.filter.is_stiff
-        finer = maximised(likelihood, point, found.noise, effort._replace(tuning=Tuning.NONE), Damped(constraints))
-        found = finer if finer.cost < math.inf else found
-    elif steps and disturbed_share(found) > FAINT:
+    if system.continuous and steps:
+        found = _well_integrated(found, effort)
+    if steps and disturbed_share(found) > FAINT:
         return _beside_loads(found, constraints, effort) or Settled(found, found, {})
     return Settled(found, found, {})
+
+
+def _well_integrated(found: Estimate, effort: Effort) -> Estimate:
+    """Estimated again with shorter steps, while those move the predictions by more than a standard error.
+
+    The integrator bounds the error of each step. In a mode that is hardly damped, or in a log without noise, so little
+    still adds up to more than the log leaves open.
+    """
+    for _ in range(_MOST_REFINEMENTS):
+        source, coarse = found.filter, found.likelihood
+        finer = Filter(found.system, found.data, source.scales, effort.jobs, source.is_stiff, may_hurry=False)
+        likelihood = Likelihood(finer, coarse.starts, coarse.tolerances / _REFINEMENT)
+        cost, point = likelihood.evaluate(found.point)
+        variance = min(float(np.mean(source.innovations**2)), 1.0)
+        if not cost < math.inf or np.sum((finer.innovations - source.innovations) ** 2) < variance:
+            break
+        if not (again := maximised(likelihood, point, found.noise, effort, found.steps)).cost < math.inf:
+            break
+        found = again
+    return found
 
 
 def with_tuned_noise(system: System, data: Data, onset: Onset, steps: int, jobs: int | None) -> Estimate:

@@ -134,7 +134,7 @@ class Priors:
         Equations that are still searched for are free of the conservation laws, which are built into them afterwards.
         """
         system, equations = candidate.system, []
-        for subject, change in self.changes(system, candidate.noise.usual):
+        for subject, change in self.changes(system.sampled, candidate.noise.usual):
             own = self.constraint_set(subject, change.variables())
             conditions = [
                 condition

@@ -15,7 +15,6 @@ _LEAST_HORIZON, _LONGEST_HORIZON = 4, 250  # rows
 _ENOUGH_ROWS, _TIME_SCALES = 32, 4
 _TRUSTED_WINDOWS, _GROWTH = 50, 0.7  # independent errors in simulation, and the power of any more in the caution
 CAUTION = 2.0  # how many times over a term has to earn its price in a model that may be wrong
-HORIZON_UNDER_FEEDBACK = 16  # rows; the controller's answer to a disturbance would bias a longer simulation
 _OVERLAP = 2
 _TRUSTED_ROWS = 300  # one-step errors that are not white count as no more independent ones than this
 

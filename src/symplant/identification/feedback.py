@@ -9,7 +9,6 @@ from symplant.estimation.data import Data
 
 _OWN_LAGS, _OTHER_LAGS = 12, 3
 _SAMPLED_ROWS = 4_000
-SLIGHT = 0.1  # of an input's gain: a change that does not show a bias towards the controller
 _STEP = 8.0  # times the median move of an input; normal moves stay below that
 _NOTABLE = 0.05  # of the variance that was left: a smaller share is no answer
 

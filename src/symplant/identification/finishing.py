@@ -52,6 +52,7 @@ class Final(NamedTuple):
     tracking: Estimate  # with the model's constants, and the noise for its filter
     precision: Callable[[System], Precision | None]  # of the same equations, whatever their parameters are
     has_converged: bool = True
+    is_white: bool = False  # of the errors that the constants were estimated on
 
 
 def on_likelihood(problem: Problem, candidate: Candidate, jobs: int | None) -> Final | None:
@@ -73,7 +74,7 @@ def on_likelihood(problem: Problem, candidate: Candidate, jobs: int | None) -> F
         again = estimate(with_loads(same, loads, data.dt), data, found.onset, Effort(0, 1.0, accuracy=FINE))
         return precision_of(again) if again.cost < math.inf else None
 
-    return Final(tracking, precision, has_converged(found))
+    return Final(tracking, precision, has_converged(found), are_white(found.filter.innovations))
 
 
 def as_fitted(problem: Problem, fit: Fit, criterion: Criterion) -> Final:

@@ -35,7 +35,7 @@ from symplant.identification.finishing import (
 from symplant.identification.library import Library
 from symplant.identification.linearised import Linearised
 from symplant.identification.moves import first_moves
-from symplant.identification.problem import AS_IT_IS, FINE, Problem
+from symplant.identification.problem import AS_IT_IS, Problem
 from symplant.identification.refitting import first_estimate
 from symplant.identification.remarks import remarks
 from symplant.identification.result import Alternative, Result
@@ -79,7 +79,7 @@ class Pipeline:
             loops(self.prepared.data),
             self.priors,
             Deadline(settings.seconds),
-            may_be_stiff=self.is_written or settings.start is not None,
+            is_written=self.is_written or settings.start is not None,
         )
         is_short = (
             bool(self.brief.orders)
@@ -118,23 +118,34 @@ class Pipeline:
                 "with its present constants the model cannot take one step on this log; start from others"
             )
         start = Candidate(first.system, with_start_noise(first), trail=Trail.of(first))
-        if (fit := problem.fit(start, problem.likelihood, FINE if self.priors.statements else AS_IT_IS)) is None:
+        final = on_likelihood(on_all_rows(problem, self.prepared.data, system, settings.seed), start, settings.jobs)
+        if final is None:
             raise no_model(self.priors.hard_statements)
-        return self.finished(self.validation.finished(fit), is_named)
+        tracking = final.tracking
+        settled = Candidate(tracking.system, with_start_noise(tracking), trail=Trail.of(tracking))
+        if (fit := problem.fit(settled, problem.likelihood, AS_IT_IS)) is None:
+            raise no_model(self.priors.hard_statements)
+        entry = self.validation.finished(fit, final.is_white)
+        return self.finished(entry, is_named, ready=final if entry.final is fit else None)
 
-    def finished(self, entry: Entry, is_named: bool = False, last: Final | None = None) -> Result:
-        """Estimate the constants on all rows, unless the `last` estimate is given, and add the notes."""
+    def finished(
+        self, entry: Entry, is_named: bool = False, last: Final | None = None, ready: Final | None = None
+    ) -> Result:
+        """Estimate the constants on all rows, unless the `last` estimate is given, and add the notes.
+
+        One that is `ready` serves unless rows are set aside or it breaks a prior.
+        """
         prepared, searched, source = self.prepared, self.validation.problem, entry.fit.predictions
         # A model that had to be fitted in simulation is wrong, so its gross errors may be its own.
         may_show_slips = searched.data is prepared.data and last is None and entry.final.predictions.windows is None
         if may_show_slips and len(slipped := slips(searched.data, source.errors, source.innovations)):
-            prepared = prepared.broken_at(slipped, SLIPS)
+            prepared, ready = prepared.broken_at(slipped, SLIPS), None
         plain = on_rows(written_out(entry.final) if entry.candidate.slots else entry.candidate, self.stride)
         problem = on_all_rows(searched, prepared.data, plain.system, self.brief.settings.seed)
         horizon, jobs = self.validation.common_horizon([entry]), self.brief.settings.jobs
         for _ in range(REPAIRS + 1):
             with sharing(jobs):
-                final = last or self._final(problem, plain, entry.final.predictions)
+                final, ready = last or ready or self._final(problem, plain, entry.final.predictions), None
                 chosen = alternative(final, horizon * self.stride, is_named, jobs)
             assert chosen.noise is not None
             if not (outcome := self.priors.check(chosen.equations.numeric, chosen.noise.usual)).broken:

@@ -64,7 +64,9 @@ class Fit:
             return True
         calm = replace(noise, process={name: 1e-3 * variance for name, variance in noise.process.items()})
         found = self.estimate
-        likelihood, point = from_rest(found.system, found.data, calm, ~source.is_scored, self.candidate.trail, False)
+        likelihood, point = from_rest(
+            found.system, found.data, calm, ~source.is_scored, self.candidate.trail, found.filter.may_be_stiff
+        )
         bar = self.plain_cost + WHITE + FAINT * source.is_scored.sum()
         return bool(likelihood.evaluate(point, bar)[0] < bar)
 
@@ -118,7 +120,7 @@ class Problem:
     deadline: Deadline = field(default_factory=lambda: Deadline(None))
     meets_soft: bool = False  # whether soft priors bind as the others do
     is_noise_known: bool = False
-    may_be_stiff: bool = False  # as equations that the user wrote; a trial step of a search is better given up
+    is_written: bool = False  # the user's equations may be stiff, whereas such a trial of a search is given up
 
     @cached_property
     def likelihood(self) -> Criterion:
@@ -174,7 +176,7 @@ class Problem:
         system, data, noise = candidate.system, self.likelihood.data, candidate.noise
         is_scored = self.likelihood.is_scored & _is_predictable(system, data)[:, None]
         data = data.begun_again(-system.waiting_rows)  # with a wide spread, since the inputs so far were not known
-        likelihood, point = from_rest(system, data, noise, ~is_scored, candidate.trail, self.may_be_stiff)
+        likelihood, point = from_rest(system, data, noise, ~is_scored, candidate.trail, self.is_written)
         if criterion.windows is None:
             tuning = Tuning.NONE if self.is_noise_known or not effort.steps else Tuning.ALL
             effort = effort._replace(tuning=tuning, may_be_far=False)

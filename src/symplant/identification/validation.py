@@ -13,22 +13,19 @@ from symplant.estimation.data import Data
 from symplant.estimation.optimiser import Effort
 from symplant.estimation.playback import Playback
 from symplant.estimation.precision import edges_of
-from symplant.estimation.predictions import Predictions
 from symplant.estimation.simulation import robust_squares
-from symplant.expr import Expr, derivative
 from symplant.identification.candidate import Candidate, Term
 from symplant.identification.criterion import (
     CAUTION,
-    HORIZON_UNDER_FEEDBACK,
     Criterion,
     usual_horizon,
     within_reach,
 )
 from symplant.identification.cross_validation import FOLDS, optimism_of
 from symplant.identification.diagnosis.modes import predictable_rows
-from symplant.identification.feedback import SLIGHT
 from symplant.identification.linear_terms import linear_part
 from symplant.identification.problem import AS_IT_IS, ROUGH, Fit, Problem
+from symplant.identification.simulation_gain import gain_in_simulation, have_like_gains
 from symplant.identification.stepwise import Stepwise
 
 _BOLD_GAIN = 0.03  # of the cost for each sample: a selection that gains less is not on its way to the truth
@@ -38,6 +35,7 @@ _FEW_STATES = 3  # a machine with more is also searched in parts, which get what
 _DIVERGED = 10.0  # times a signal's range
 _STRESS = 1.3
 _FREE_RUN_SHARE, _LOST = 0.25, 0.25  # of the logarithm of the error; of a signal's variance
+_HORIZON_UNDER_FEEDBACK = 16  # rows; the controller's answer to a disturbance would bias a longer simulation
 _LEAD = 20  # rows, from which a filter has its hidden states
 # By how much a form has to lower the logarithm of the error before it is taken instead of differential equations.
 _FOR_A_SLOPE = 0.03  # against a lag of an input, which several equations can share
@@ -170,14 +168,14 @@ class Validation:
         fit = Stepwise(problem).run(fit, problem.likelihood, is_cautious=True)
         return Entry(fit, fit)
 
-    def finished(self, fit: Fit) -> Entry:
+    def finished(self, fit: Fit, is_white: bool = False) -> Entry:
         """The constants of given equations move on to simulation error only if that gains more than chance would.
 
         Under feedback a simulation can be biased towards the controller. That would show in the gains of the inputs,
-        so there those may only move a little.
+        so there those may only move a little. `is_white` says that the errors are white beside a slow load.
         """
-        is_closed, plain = self.problem.is_closed_loop, Entry(fit, fit)
-        if fit.is_adequate or (is_closed and fit.is_white):
+        is_closed, plain, is_white = self.problem.is_closed_loop, Entry(fit, fit), is_white or fit.is_white
+        if fit.is_adequate or (is_closed and is_white):
             return plain
         opened = replace(self, problem=replace(self.problem, loops={})) if is_closed else self
         if (simulated := opened.in_simulation(fit)) is None:
@@ -185,38 +183,17 @@ class Validation:
         (final, criterion), values = simulated, np.array(fit.estimate.system.values)
         if (before := self.problem.as_it_is(fit.candidate, criterion)) is None:
             return plain
-        after = final.predictions
-        assert after.variances is not None and after.weights is not None
-        gain = np.nansum((before.predictions.errors**2 - after.errors**2) / after.variances * after.weights)
-        is_better = gain > (3 if fit.is_white else 0.5) * len(values)
-        if not is_better or (is_closed and not self._has_like_gains(fit, final)):
+        gain = gain_in_simulation(before.predictions, final.predictions, is_white)
+        is_better = gain > (3 if is_white else 0.5) * len(values)
+        if not is_better or (is_closed and not have_like_gains(fit, final, self.problem.controls)):
             return plain
         if is_closed and final.candidate.slots:
             # This feedback does not bias simulation, so that may choose the terms too.
             selected = self._pruned(Stepwise(opened.problem).run(final, criterion), criterion)
             own = self.problem.fit(selected.candidate, self.problem.likelihood, ROUGH)
-            if own is not None and self._has_like_gains(fit, selected):
+            if own is not None and have_like_gains(fit, selected, self.problem.controls):
                 return Entry(own, selected)
         return Entry(fit, final)
-
-    def _has_like_gains(self, fit: Fit, other: Fit) -> bool:
-        before, after = (self._gains(own.predictions) for own in (fit, other))
-        return all(
-            abs(after.get(key, 0.0) - before.get(key, 0.0)) <= SLIGHT * abs(before.get(key, 0.0))
-            for key in before | after
-        )
-
-    def _gains(self, source: Predictions) -> dict[tuple[str, Expr], float]:
-        """The derivative of each equation by each input, in the mean along the log."""
-        system = source.tracking.system.with_values(source.tracking.values).sampled
-        pairs = [
-            (name, leaf)
-            for name in system.signals
-            for leaf in system[name].variables()
-            if leaf.name in self.problem.controls
-        ]
-        slopes = source.evaluate([derivative(system[name], leaf) for name, leaf in pairs])
-        return dict(zip(pairs, slopes.mean(axis=1).tolist(), strict=True))
 
     def is_beyond_doubt(self, entry: Entry) -> bool:
         """Whether physics chose its terms, under a controller that any other terms would more likely describe."""
@@ -289,7 +266,9 @@ class Validation:
         return (second, criterion) if (second := self.problem.fit(first.candidate, criterion, ROUGH)) else None
 
     def horizon(self, fit: Fit) -> int:
-        longest = min(self.usual_horizon, HORIZON_UNDER_FEEDBACK) if self.problem.is_closed_loop else self.usual_horizon
+        longest = (
+            min(self.usual_horizon, _HORIZON_UNDER_FEEDBACK) if self.problem.is_closed_loop else self.usual_horizon
+        )
         rows = (
             math.inf
             if fit.candidate.menus and self.problem.is_closed_loop and not fit.is_white

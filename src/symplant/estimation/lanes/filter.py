@@ -56,15 +56,23 @@ class Filter:
     goes over to implicit ones for good, or gives up unless the system `may_be_stiff`.
     """
 
-    def __init__(self, system: System, data: Data, scales: Floats, jobs: int | None = 1, may_be_stiff: bool = True):
+    def __init__(
+        self,
+        system: System,
+        data: Data,
+        scales: Floats,
+        jobs: int | None = 1,
+        may_be_stiff: bool = True,
+        may_hurry: bool = True,
+    ):
         self.system, self.data, self.scales, self.segmentation = system, data, scales, segmentation_of(data)
         self.jobs, self.may_be_stiff = jobs, may_be_stiff and system.continuous
         self._threads = min(worker_count(jobs), len(self.segmentation.edges) - 1) if jobs != 1 else 1
         size, count = len(scales), len(self.segmentation.order)
         shapes = (*((size,), (size, size)) * 2, (size, size), (size + 1, size), (2,))
         self._tuning, self._tolerances = Tuning(np.zeros(size), np.ones(len(system.states)), scales), np.ones(size)
-        # Smooth equations that take many attempts need them, so only those with corners are ever hurried.
-        reserved = _RESERVED_ATTEMPTS if not may_be_stiff or any(map(system.nodes, _CORNERS)) else 0
+        # Smooth equations that take many attempts need them, so of written ones only those with corners are hurried.
+        reserved = _RESERVED_ATTEMPTS if may_hurry and (not may_be_stiff or any(map(system.nodes, _CORNERS))) else 0
         self._paces = [
             Pace(self._tolerances, reserved, np.ones(1), *np.zeros((3, 1), np.int64)) for _ in range(self._threads)
         ]
