@@ -177,11 +177,12 @@ class Data:
         return values[np.clip(self.shifted_rows(leaf.shift), *self.row_extents)] if leaf.shift else values
 
     def filled_column(self, leaf: Expr) -> Floats:
-        """The same, with the last value that there was in the place of one that is missing."""
+        """The same, with the last value that there was in the place of one that is missing; or the first."""
         values = self.column(leaf)
         if not (is_missing := np.isnan(values)).any():
             return values
-        return np.nan_to_num(values[np.maximum.accumulate(np.where(is_missing, 0, np.arange(len(self))))])
+        first = np.argmin(is_missing)
+        return np.nan_to_num(values[np.maximum.accumulate(np.where(is_missing, first, np.arange(len(self))))])
 
     def evaluate(self, expressions: Sequence[Expr], rows: Ints) -> Floats:
         """(expressions, rows)."""

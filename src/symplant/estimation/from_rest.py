@@ -17,7 +17,7 @@ from symplant.estimation.noise import Noise
 from symplant.estimation.onsets import Onset, cold_onset, least_error, scales_of
 from symplant.estimation.optimiser import Effort, Estimate, maximised
 from symplant.estimation.smoothing import smoothed_states
-from symplant.expr import Expr, variable
+from symplant.expr import Expr
 from symplant.statespace.rest import start_map
 from symplant.statespace.system import System
 
@@ -57,7 +57,7 @@ def from_rest(
     is_written: bool = True,
 ) -> tuple[Likelihood, Point]:
     state, segmentation, stated = system.state_vector, segmentation_of(data), dict(system.starts)
-    signals = [data.filled_column(variable(name))[segmentation.firsts] for name in data.names]
+    signals = [_first_known(column, segmentation.firsts) for column in data.values[:, :-1].T]
     resting = np.column_stack([np.ones(len(segmentation.firsts)), *signals]) @ start_map(system, noise.usual).T
     spreads = np.array([noise.start[leaf.name] for leaf in state])
     wide = np.diag(spreads * [leaf.name not in stated for leaf in state])
@@ -102,5 +102,15 @@ def smoothed_onset(system: System, data: Data, noise: Noise, trail: Trail | None
     if not found.cost < math.inf:
         return cold_onset(system, data, reads_outputs=False)._replace(noise=noise)
     states, firsts = found.onset.states, data.stretches[0]
-    states[firsts] = smoothed_states(found)[firsts]
+    smoothed, low, high = smoothed_states(found)[firsts], states.min(axis=0), states.max(axis=0)
+    # A smoother that was linearised far from the start can put it anywhere.
+    is_near = np.all(np.abs(smoothed - (low + high) / 2) <= 1.5 * (high - low) + found.onset.scales, axis=1)
+    states[firsts] = np.where(is_near[:, None], smoothed, found.filter.states[firsts])
     return found.onset._replace(states=states, scales=scales_of(states, found.onset.scales))
+
+
+def _first_known(column: Floats, rows: Ints) -> Floats:
+    """The value at each row, or else the next one that there is."""
+    if np.isfinite(column[rows]).all() or len(known := np.flatnonzero(np.isfinite(column))) == 0:
+        return np.nan_to_num(column[rows])
+    return column[known[np.minimum(known.searchsorted(rows), len(known) - 1)]]

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterable, Iterator
+from dataclasses import replace
 from itertools import islice
 from operator import attrgetter
 from typing import NamedTuple
@@ -27,7 +28,7 @@ _AGREEING = 3  # attempts that end at the same cost
 _FIRST_DISTURBANCE = 1e-5  # of the squared moves, after a simulation
 _UNDISTURBED, _LITTLE_DISTURBED = 0.01, 0.3  # shares of the errors
 _UNEXPLAINED = 0.5  # of a signal's variance, by the free run of an estimate that has found nothing
-_FOR_A_SIGN = 10.0  # of the cost: what a constant has to gain before it may leave the sign of its guess
+_CLEAR = 10.0  # of the cost: a change that chance does not bring
 _FACTORS = [2 ** (side * step / 2) for step in range(1, 11) for side in (-1, 1)]
 
 
@@ -79,7 +80,7 @@ def _with_other_signs(best: Estimate, guess: System) -> Iterator[_Attempt]:
     """A constant of the wrong sign shrinks towards zero, and the others make up for it. All then start again."""
     (hessian, gradient, _), values = best.linearisation.normal_equations(), best.point.values
     steps = gradient / np.maximum(hessian.diagonal(), 1e-300)
-    is_wrong = ((values + steps) * values < 0) & (steps * gradient > _FOR_A_SIGN)
+    is_wrong = ((values + steps) * values < 0) & (steps * gradient > _CLEAR)
     sizes, bounds = np.abs(guess.values), bounds_of(guess)
     for flipped in dict.fromkeys(
         [tuple(np.flatnonzero(is_wrong)), (np.argmax(is_wrong * steps * gradient),)] if is_wrong.any() else []
@@ -101,7 +102,7 @@ def _revivals(best: Estimate) -> Iterator[_Attempt]:
             trial[place] *= factor
             if (
                 bounds.hold(trial)
-                and abs(likelihood.evaluate(best.point._replace(values=trial))[0] - best.cost) > _FOR_A_SIGN
+                and abs(likelihood.evaluate(best.point._replace(values=trial))[0] - best.cost) > _CLEAR
             ):
                 revived[place] = trial[place]
                 break
@@ -124,7 +125,21 @@ def _tried(system: System, data: Data, attempt: _Attempt) -> Estimate | None:
         system, moves = first.system, squared_moves(system, data, first.onset.states, first.onset.scales)
         onset = first.onset.with_noise(process={name: _FIRST_DISTURBANCE * move for name, move in moves.items()})
     found = estimate(system, data, onset, Effort(_MOST_STEPS, max(FAINT * readings / 20, 0.1)), ByFactors(bounds))
-    return found if _has_run(found) else None
+    return _without_needless_disturbances(found) if _has_run(found) else None
+
+
+def _without_needless_disturbances(found: Estimate) -> Estimate:
+    """A disturbance of a state far quicker than the log looks just like its sensor's noise, which is plainer."""
+    if disturbed_share(found) < _UNDISTURBED:
+        return found
+    process = {name: _FIRST_DISTURBANCE * variance for name, variance in found.noise.process.items()}
+    sensor = dict(zip(found.data.states, (found.deviations**2).tolist(), strict=True))
+    variances = replace(found.noise, process=process, sensor=sensor).variances(found.system)
+    bar = found.cost + _CLEAR
+    if not found.likelihood.evaluate(found.point._replace(variances=variances), bar)[0] < bar:
+        return found
+    calm = estimate(found.system, found.data, found.onset.with_noise(process=process, sensor=sensor), Effort(0, 1.0))
+    return calm if calm.cost < bar else found
 
 
 def _has_run(found: Estimate) -> bool:

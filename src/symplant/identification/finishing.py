@@ -55,15 +55,20 @@ class Final(NamedTuple):
     is_white: bool = False  # of the errors that the constants were estimated on
 
 
-def on_likelihood(problem: Problem, candidate: Candidate, jobs: int | None) -> Final | None:
-    """None if it cannot be run, or cannot meet the priors."""
+def on_likelihood(
+    problem: Problem, candidate: Candidate, jobs: int | None, earlier: Estimate | None = None
+) -> Final | None:
+    """None if it cannot be run, or cannot meet the priors. An `earlier` estimate on the same rows gives the starts."""
     system, data, priors = candidate.system, observed(candidate.system, problem.data), problem.priors
     constraints = (
         priors.constraints(candidate, problem.units, False, data.measured.size)
         if priors.statements
         else bounds_of(system)
     )
-    onset = smoothed_onset(system, data, candidate.noise, candidate.trail)
+    if earlier is not None and np.array_equal(earlier.data.follows, data.follows):
+        onset = earlier.onset
+    else:
+        onset = smoothed_onset(system, data, candidate.noise, candidate.trail)
     if (outcome := settled(system, data, onset, constraints, _steps(problem), jobs)) is None:
         return None
     found, tracking, loads = outcome

@@ -118,7 +118,9 @@ class Pipeline:
                 "with its present constants the model cannot take one step on this log; start from others"
             )
         start = Candidate(first.system, with_start_noise(first), trail=Trail.of(first))
-        final = on_likelihood(on_all_rows(problem, self.prepared.data, system, settings.seed), start, settings.jobs)
+        final = on_likelihood(
+            on_all_rows(problem, self.prepared.data, system, settings.seed), start, settings.jobs, first
+        )
         if final is None:
             raise no_model(self.priors.hard_statements)
         tracking = final.tracking

@@ -74,7 +74,8 @@ class Filter:
         # Smooth equations that take many attempts need them, so of written ones only those with corners are hurried.
         reserved = _RESERVED_ATTEMPTS if may_hurry and (not may_be_stiff or any(map(system.nodes, _CORNERS))) else 0
         self._paces = [
-            Pace(self._tolerances, reserved, np.ones(1), *np.zeros((3, 1), np.int64)) for _ in range(self._threads)
+            Pace(self._tolerances, reserved, self.may_be_stiff, np.ones(1), *np.zeros((2, 1), np.int64))
+            for _ in range(self._threads)
         ]
         self._segments = Segments(
             self.segmentation.bounds, self.segmentation.order, *(np.empty((count, *shape)) for shape in shapes)
@@ -99,11 +100,11 @@ class Filter:
         self._segments.states[:], self._segments.covariances[:] = guess
         self._tuning.process[:dynamic], self._tuning.sensor[:] = variances[:dynamic], variances[dynamic:]
         self._tolerances[:] = tolerances
-        outcomes = shared(self._run_share, range(self._threads), self._threads)
-        if self.may_be_stiff and not self.is_stiff and any(has_failed for _, has_failed in outcomes):
+        has_run = all(shared(self._run_share, range(self._threads), self._threads))
+        if self.may_be_stiff and not self.is_stiff and not has_run:
             self._compile(is_stiff=True)
             return self.run(values, variances, guess, tolerances)
-        if any(has_given_up for has_given_up, _ in outcomes):
+        if not has_run:
             self.tape.table[:] = np.nan  # the rows that it never came to would hold those of another pass
             return Pass(math.inf, guess, 0.0, 0.0, has_run=False)
         joins = Joins(np.empty_like(guess.states), np.empty_like(guess.covariances), *self._join_room)
@@ -117,11 +118,10 @@ class Filter:
             abs(spread_mismatch),
         )
 
-    def _run_share(self, thread: int) -> tuple[bool, bool]:
-        """Return whether the attempts were used up, and whether explicit steps were not enough."""
+    def _run_share(self, thread: int) -> bool:
+        """Return whether the attempts sufficed."""
         memory, pace, first = self._memories[thread], self._paces[thread], self._form.first_parameter
         memory.registers[first : first + len(self.values)] = self.values[:, None]
-        pace.failures[0] = 0
         for bundle in range(thread, len(self._bundles), self._threads):
             series = self._bundles[bundle]
             attempts = (_STIFF_ATTEMPTS if self.is_stiff else _EXPLICIT_ATTEMPTS) * series.spans.size // WIDTH
@@ -138,8 +138,8 @@ class Filter:
                 self.tape.table,
             )
             if pace.attempts[0] <= 0:
-                return True, True
-        return False, bool(pace.failures[0])
+                return False
+        return True
 
     def _series_for(self, values: Floats) -> list[Series]:
         """For each bundle. It changes only with the dead times, and most systems on the same data share it."""

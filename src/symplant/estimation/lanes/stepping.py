@@ -21,10 +21,10 @@ class Pace(NamedTuple):
 
     tolerances: Floats  # of each state's error in one step
     reserved: int  # attempts for each row, that are not spent on accuracy
+    must_be_stable: bool  # whether a step that is unstable even at its shortest ends the pass
     share: Floats  # (1,): of a row, that the next step tries
     attempts: Ints  # (1,): how many more steps may be tried before the pass is given up
     reserve: Ints  # (1,): how many of those the remaining rows need in any case
-    failures: Ints  # (1,): the steps that were unstable even at their shortest
 
 
 @inner
@@ -79,7 +79,8 @@ def advance(code: Code, registers: Floats, pace: Pace, span: Lanes, is_active: L
         if in_any_lane(excess > 1) and share > shortest and pace.attempts[0] > 0:
             pace.share[0] = share / (8 if code.method != EXPLICIT and in_any_lane(excess > 100) else 2)
             continue
-        pace.failures[0] += in_any_lane(stiffness > 1)
+        if pace.must_be_stable and in_any_lane(stiffness > 1):
+            pace.attempts[0] = 0
         _accept(code, registers, is_first and left == 1.0)
         left -= share
         if pace.attempts[0] <= 0 or not in_any_lane(excess > _ROOM_TO_GROW):
