@@ -22,7 +22,7 @@ from symplant.statespace.rest import start_map
 from symplant.statespace.system import System
 
 # Of the integrator, against the errors of the predictions. A search cannot afford the steps that written equations get.
-_FOR_A_SEARCH, _FOR_WRITTEN = 1.0, 0.03
+_FOR_A_SEARCH, _FOR_WRITTEN = 0.1, 0.03
 _START_SPREAD = 3.0  # the usual one, against a state's scale
 
 

@@ -126,6 +126,8 @@ def tidied(candidate: Candidate) -> System:
                 parts[name].append(_weighted(shared.get(term[:2], weight), term.body))
 
     def filled(node: Expr, args: list[Expr]) -> Expr:
+        if node.op == "div" and args[1] == ONE:  # a denominator that has lost all its terms
+            return args[0]
         if node.op == "add" and (name := slot_name(node.args[1])) is not None:
             return total([args[0]] * (args[0] != ZERO or len(parts[name]) < 2) + parts[name])
         return (

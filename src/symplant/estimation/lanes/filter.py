@@ -25,8 +25,8 @@ from symplant.expr.tree import DELAY
 from symplant.statespace.system import System
 
 _SPARE_ATTEMPTS = 200  # of a pass, for the few rows at which something quick happens
-_EXPLICIT_ATTEMPTS, _STIFF_ATTEMPTS = 24, 100  # for each row, on average
-_RESERVED_ATTEMPTS = 12
+_EXPLICIT_ATTEMPTS, _STIFF_ATTEMPTS = 32, 100  # for each row, on average
+_FOR_CORNERS = 2  # times those, where accuracy comes before speed
 _CORNERS = ("sign", "abs", "min", "max")
 _KEPT_INPUTS = 8
 
@@ -71,8 +71,10 @@ class Filter:
         size, count = len(scales), len(self.segmentation.order)
         shapes = (*((size,), (size, size)) * 2, (size, size), (size + 1, size), (2,))
         self._tuning, self._tolerances = Tuning(np.zeros(size), np.ones(len(system.states)), scales), np.ones(size)
-        # Smooth equations that take many attempts need them, so of written ones only those with corners are hurried.
-        reserved = _RESERVED_ATTEMPTS if may_hurry and (not may_be_stiff or any(map(system.nodes, _CORNERS))) else 0
+        # Smooth equations that take many attempts are stiff, but those with corners need them wherever they turn one.
+        has_corners = any(map(system.nodes, _CORNERS))
+        self._attempts = _EXPLICIT_ATTEMPTS * (_FOR_CORNERS if has_corners and (may_be_stiff or not may_hurry) else 1)
+        reserved = self._attempts // 2 if may_hurry and (has_corners or not may_be_stiff) else 0
         self._paces = [
             Pace(self._tolerances, reserved, self.may_be_stiff, np.ones(1), *np.zeros((2, 1), np.int64))
             for _ in range(self._threads)
@@ -124,7 +126,7 @@ class Filter:
         memory.registers[first : first + len(self.values)] = self.values[:, None]
         for bundle in range(thread, len(self._bundles), self._threads):
             series = self._bundles[bundle]
-            attempts = (_STIFF_ATTEMPTS if self.is_stiff else _EXPLICIT_ATTEMPTS) * series.spans.size // WIDTH
+            attempts = (_STIFF_ATTEMPTS if self.is_stiff else self._attempts) * series.spans.size // WIDTH
             pace.attempts[0], pace.share[0] = attempts + _SPARE_ATTEMPTS, 1.0
             _run_segments(
                 self.code,

@@ -12,7 +12,6 @@ from symplant.expr.kernels import ADD, DIV, MUL, SUB, fill_values
 
 _STABLE = 2.5  # the largest product of an explicit step and the speed of a mode
 _ROOM_TO_GROW = 0.03  # of the tolerance: a step of twice the length has some 16 times the error
-_HURRIED = 0.5  # of a row: the shortest step for accuracy, once attempts are short
 _SHORTEST_EXPLICIT, _SHORTEST_IMPLICIT = 2.0**-6, 2.0**-30  # of a row
 
 
@@ -62,7 +61,8 @@ def advance(code: Code, registers: Floats, pace: Pace, span: Lanes, is_active: L
     """Over one piece of a row, whose taps are in the registers. All lanes take the same shares of their spans.
 
     A step is halved until it is stable and within the tolerance in every active lane, or as short as it may be.
-    Equations that jump all the time would use up the attempts, so the last of those go to stability first.
+    Equations that jump all the time would use up the attempts, so once those are short, the steps are no
+    shorter than the reserve can pay for, unless they are unstable.
     """
     left, shortest = 1.0, _SHORTEST_EXPLICIT if code.method == EXPLICIT else _SHORTEST_IMPLICIT
     if code.method != EXPLICIT:
@@ -73,10 +73,10 @@ def advance(code: Code, registers: Floats, pace: Pace, span: Lanes, is_active: L
         lanes(registers)[len(code.later)] = share * span
         execute(code.instructions, code.moving, len(code.instructions), registers)
         stiffness = where(is_active, _stiffness(code, registers), 0.0)
-        excess = where(is_active, _excess(code, registers, pace.tolerances), 0.0)
-        excess = larger(stiffness, 0.0 * span if is_hurried and share <= _HURRIED else excess)
+        excess = larger(stiffness, where(is_active, _excess(code, registers, pace.tolerances), 0.0))
         pace.attempts[0] -= 1
-        if in_any_lane(excess > 1) and share > shortest and pace.attempts[0] > 0:
+        may_be_shorter = share > shortest and pace.attempts[0] > 0
+        if may_be_shorter and in_any_lane((stiffness if is_hurried and share * pace.reserved <= 2 else excess) > 1):
             pace.share[0] = share / (8 if code.method != EXPLICIT and in_any_lane(excess > 100) else 2)
             continue
         if pace.must_be_stable and in_any_lane(stiffness > 1):
