@@ -44,7 +44,13 @@ class Settled(NamedTuple):
 
 
 def settled(
-    system: System, data: Data, onset: Onset, constraints: Constraints, steps: int, jobs: int | None
+    system: System,
+    data: Data,
+    onset: Onset,
+    constraints: Constraints,
+    steps: int,
+    jobs: int | None,
+    may_have_loads: bool,
 ) -> Settled | None:
     """None if the system cannot be run, or cannot meet the constraints."""
     effort = Effort(steps, _TOLERANCE, Tuning.ALL, FINE, finds_root=True, jobs=jobs)
@@ -53,7 +59,7 @@ def settled(
         return None
     if system.continuous and steps:
         found = _well_integrated(found, effort)
-    if steps and disturbed_share(found) > FAINT:
+    if steps and may_have_loads and disturbed_share(found) > FAINT:
         return _beside_loads(found, constraints, effort) or Settled(found, found, {})
     return Settled(found, found, {})
 

@@ -56,7 +56,11 @@ class Final(NamedTuple):
 
 
 def on_likelihood(
-    problem: Problem, candidate: Candidate, jobs: int | None, earlier: Estimate | None = None
+    problem: Problem,
+    candidate: Candidate,
+    jobs: int | None,
+    may_have_loads: bool = True,
+    earlier: Estimate | None = None,
 ) -> Final | None:
     """None if it cannot be run, or cannot meet the priors. An `earlier` estimate on the same rows gives the starts."""
     system, data, priors = candidate.system, observed(candidate.system, problem.data), problem.priors
@@ -69,7 +73,7 @@ def on_likelihood(
         onset = earlier.onset
     else:
         onset = smoothed_onset(system, data, candidate.noise, candidate.trail)
-    if (outcome := settled(system, data, onset, constraints, _steps(problem), jobs)) is None:
+    if (outcome := settled(system, data, onset, constraints, _steps(problem), jobs, may_have_loads)) is None:
         return None
     found, tracking, loads = outcome
 

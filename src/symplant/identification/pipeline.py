@@ -9,7 +9,6 @@ import numpy as np
 from symplant.base.errors import SymplantError
 from symplant.base.workers import Deadline, alongside, sharing, spread
 from symplant.estimation.from_rest import Trail
-from symplant.estimation.predictions import Predictions
 from symplant.estimation.warmup import with_start_noise
 from symplant.identification import hidden
 from symplant.identification.brief import Brief
@@ -119,7 +118,7 @@ class Pipeline:
             )
         start = Candidate(first.system, with_start_noise(first), trail=Trail.of(first))
         final = on_likelihood(
-            on_all_rows(problem, self.prepared.data, system, settings.seed), start, settings.jobs, first
+            on_all_rows(problem, self.prepared.data, system, settings.seed), start, settings.jobs, earlier=first
         )
         if final is None:
             raise no_model(self.priors.hard_statements)
@@ -147,7 +146,7 @@ class Pipeline:
         horizon, jobs = self.validation.common_horizon([entry]), self.brief.settings.jobs
         for _ in range(REPAIRS + 1):
             with sharing(jobs):
-                final, ready = last or ready or self._final(problem, plain, entry.final.predictions), None
+                final, ready = last or ready or self._final(problem, plain, entry), None
                 chosen = alternative(final, horizon * self.stride, is_named, jobs)
             assert chosen.noise is not None
             if not (outcome := self.priors.check(chosen.equations.numeric, chosen.noise.usual)).broken:
@@ -169,10 +168,11 @@ class Pipeline:
             priors=outcome.statuses,
         )
 
-    def _final(self, problem: Problem, plain: Candidate, like: Predictions) -> Final:
+    def _final(self, problem: Problem, plain: Candidate, entry: Entry) -> Final:
         """On the criterion that the search ended with."""
-        if like.windows is None or like.weights is None:
-            final = on_likelihood(problem, plain, self.brief.settings.jobs)
+        if (like := entry.final.predictions).windows is None or like.weights is None:
+            # Loads would only take up the flaws of learnt equations whose errors are far from white.
+            final = on_likelihood(problem, plain, self.brief.settings.jobs, self.is_written or entry.fit.is_white)
         else:
             validation = Validation(problem, has_lead=self.validation.has_lead)
             criterion = validation.criterion(int(like.windows.lengths.max()) * self.stride)

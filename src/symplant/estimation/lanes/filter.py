@@ -70,7 +70,11 @@ class Filter:
         self._threads = min(worker_count(jobs), len(self.segmentation.edges) - 1) if jobs != 1 else 1
         size, count = len(scales), len(self.segmentation.order)
         shapes = (*((size,), (size, size)) * 2, (size, size), (size + 1, size), (2,))
-        self._tuning, self._tolerances = Tuning(np.zeros(size), np.ones(len(system.states)), scales), np.ones(size)
+        is_output = np.array([float(name in system.outputs) for name in system.states])
+        self._tuning, self._tolerances = (
+            Tuning(np.zeros(size), np.ones(len(system.states)), scales, is_output),
+            np.ones(size),
+        )
         # Smooth equations that take many attempts are stiff, but those with corners need them wherever they turn one.
         has_corners = any(map(system.nodes, _CORNERS))
         self._attempts = _EXPLICIT_ATTEMPTS * (_FOR_CORNERS if has_corners and (may_be_stiff or not may_hurry) else 1)

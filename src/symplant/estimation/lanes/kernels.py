@@ -30,7 +30,6 @@ from symplant.realtime.kalman import OUTLIER
 
 LOST = 1e4  # the cost of a row at which the state is not finite
 SQUARES, LOGARITHMS, VARIANCES, EXCESSES, LOSSES, TALLIES = range(6)  # what is added up, or multiplied, along a lane
-_FARTHEST_KNOCK = 1.0  # of a state's scale: the spread that one reading can give it
 _LARGE_PRODUCT = 1e100
 _SURE = 1e-30  # of a sensor's variance: a state that is known better is that of a simulation, which nothing knocks
 _FORGOTTEN = 1e-4  # of an error in the guess, with each entry of the state in units of its tolerance
@@ -51,6 +50,7 @@ class Tuning(NamedTuple):
     process: Floats  # variances: of each entry's disturbance, for each second or each step
     sensor: Floats
     scales: Floats  # of each entry of the state
+    is_output: Floats  # for each sensor, 1 or 0; a reading of an output spreads no entry further than its scale
 
 
 class Memory(NamedTuple):
@@ -193,7 +193,7 @@ def _correct(code: Code, series: Series, step: int, tuning: Tuning, memory: Memo
         is_read = magnitude(error) < LARGEST
         tallies[LOSSES] += where(is_read, 0.0, where(reading == reading, 1.0, 0.0))
         errors[signal] = where(is_read, error, 0.0)
-        _update(code, tuning.sensor[signal], tuning.scales, memory, signal, is_read)
+        _update(code, tuning, memory, signal, is_read)
         if remembers:
             _inform(code, memory, signal)
         if in_any_lane(larger(tallies[VARIANCES], tallies[EXCESSES]) > _LARGE_PRODUCT):
@@ -215,10 +215,10 @@ def _along_reading(code: Code, memory: Memory, signal: int, matrix: Floats, is_r
 
 
 @inlined
-def _update(code: Code, noise: float, scales: Floats, memory: Memory, signal: int, is_read: Lanes) -> None:
+def _update(code: Code, tuning: Tuning, memory: Memory, signal: int, is_read: Lanes) -> None:
     """One outlier is put down to the sensor. A second in a row shows that the state itself has been knocked."""
     state, covariance, spread = lanes(memory.registers), lanes(memory.covariance), lanes(memory.spread)
-    error, predicted = lanes(memory.errors)[signal], 0.0
+    error, noise, predicted = lanes(memory.errors)[signal], tuning.sensor[signal], 0.0
     _along_reading(code, memory, signal, memory.covariance, is_read, memory.spread)
     for entry in range(code.by_reading.starts[signal], code.by_reading.starts[signal + 1]):
         predicted += lanes(memory.reading_slopes)[entry] * spread[code.by_reading.places[entry]]
@@ -229,10 +229,10 @@ def _update(code: Code, noise: float, scales: Floats, memory: Memory, signal: in
     pull = shrinkage = precision
     if in_any_lane(variance > usual):
         is_knocked = (variance > usual) & (was_outlier[signal] > 0) & (predicted > _SURE * noise)
-        # A sensor that is saturated sees so little of the state that its errors would throw it anywhere.
+        # An output that is saturated sees so little of the state that its errors would throw it anywhere.
         reach = 0.0
         for i in range(len(memory.prior)):
-            reach = larger(magnitude(spread[i]) * (1 / (_FARTHEST_KNOCK * scales[i])), reach)
+            reach = larger(magnitude(spread[i]) * (tuning.is_output[signal] / tuning.scales[i]), reach)
         needed, allowed = (variance - noise) / predicted, larger(predicted / (reach * reach), 1.0)
         growth = where(is_knocked, where(needed < allowed, needed, allowed), 1.0)
         pull, shrinkage = (
