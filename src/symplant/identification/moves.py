@@ -6,6 +6,7 @@ from dataclasses import replace
 import numpy as np
 
 from symplant.estimation.data import Data
+from symplant.estimation.residuals import are_white
 from symplant.expr import Expr, call, derivative, variable
 from symplant.identification import hidden
 from symplant.identification.candidate import ONE, Candidate, Term
@@ -28,6 +29,10 @@ def first_moves(problem: Problem, fit: Fit, one_at_a_time: bool, stated_delays: 
     taken = {*speeds, *speeds.values(), *template.quaternion, *template.outputs}
     taken |= problem.priors.rated_states
     plain = [name for name in template.states if name in candidate.offered and name not in taken]
+    # A state whose errors are white lacks nothing, and its slope would only become ever quicker.
+    innovations = dict(zip(template.states, fit.predictions.innovations.T, strict=True))
+    if not one_at_a_time:
+        plain = [name for name in plain if not are_white(innovations[name][:, None])] or plain
     # What looked like a dead time may be the lag itself, in whole or in part.
     delays = {name: own for name, own in delays_of(candidate).items() if own > 0 and name not in stated_delays}
     start = delayed(candidate, {name: own // 2 for name, own in delays.items()})

@@ -321,11 +321,17 @@ class Validation:
         handicaps = {entry: self._handicap(entry) for entry in errors}
         one_step = {entry: _cost_per_error(entry.fit) for entry in errors}
         # A less readable form has to simulate better. That it models the noise better does not count.
-        bar = min(one_step[entry] for entry in errors if handicaps[entry] == min(handicaps.values()))
+        readable = min(
+            (entry for entry in errors if handicaps[entry] == min(handicaps.values())), key=one_step.__getitem__
+        )
+        bar = one_step[readable]
 
         def on_likelihood(entry: Entry) -> float:
             margin = 2 * _WHITE_SAMPLES * (handicaps[entry] + _FOR_A_SLOPE * _has_slope(entry))
-            unearned = max(bar - one_step[entry], 0.0) * problem.likelihood.is_scored.sum()
+            # Beside a readable form whose errors are not even white, any gain is earned.
+            unearned = (
+                max(bar - one_step[entry], 0.0) * problem.likelihood.is_scored.sum() if readable.fit.is_white else 0.0
+            )
             cautious = replace(problem.likelihood, caution=CAUTION, compares_forms=True)
             return problem.score(entry.fit, cautious) + unearned + margin
 
