@@ -103,6 +103,7 @@ def test_one_seed_gives_one_model_on_any_number_of_workers(tmp_path):
 def test_ctrl_c_keeps_the_best_model_so_far(model, tmp_path):
     log = plants.write_csv(tmp_path / "noisy.csv", plants.first_order(noise=0.01))
     log.write_text(log.read_text() + ",\n0.1,\n0.1,0.1\n")
+    run("fit", log, *ROLES, "--seconds", 2, "-o", tmp_path / "first.json")  # so that Ctrl-C finds nothing compiling
     arguments = ["fit", log, *ROLES, "--seconds", 100_000, "-o", tmp_path / "stopped.json"]
     with process(
         *arguments, stderr=subprocess.PIPE, preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL)
