@@ -134,6 +134,7 @@ def test_a_gain_on_a_hidden_start_is_determined_only_if_the_start_is_stated(is_s
     guess = Model.from_equations(lines, "s", hidden="p", time="t", constants={"a": 3.5, "b": 0.5, "g": 5})
     model = guess.refit({"t": times, "s": readings})
     assert (model.standard_errors["g"] < np.inf) == is_stated and model.standard_errors["b"] < 0.01
+    assert not model.set_aside
     assert not is_stated or model.constants["g"] == pytest.approx(1.5 * 2.6, rel=0.03)
 
 

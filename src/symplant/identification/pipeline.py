@@ -136,9 +136,11 @@ class Pipeline:
 
         One that is `ready` serves unless rows are set aside or it breaks a prior.
         """
-        prepared, searched, source = self.prepared, self.validation.problem, entry.fit.predictions
+        prepared, searched = self.prepared, self.validation.problem
         # A model that had to be fitted in simulation is wrong, so its gross errors may be its own.
         may_show_slips = searched.data is prepared.data and last is None and entry.final.predictions.windows is None
+        # An estimated start leaves no gross errors of its own at the beginning of a recording.
+        source = ready.tracking.filter if ready else entry.fit.predictions
         if may_show_slips and len(slipped := slips(searched.data, source.errors, source.innovations)):
             prepared, ready = prepared.broken_at(slipped, SLIPS), None
         plain = on_rows(written_out(entry.final) if entry.candidate.slots else entry.candidate, self.stride)
