@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from scipy.linalg import block_diag, expm
+from scipy.linalg import block_diag
 
 from symplant import Model
 from symplant.estimation.data import Data
@@ -256,5 +256,6 @@ def test_the_error_of_its_integrator_is_controlled_however_stiff_the_equations(d
         ["rate(x) = v", "rate(v) = u - a*x - b*v", "y = c*v"], {"a": 9.6 + damping, "b": damping, "c": 1}
     )
     source = run(system, data, tolerance=tolerance).filter
-    exact = expm(2 * np.array([[0, 1], [-9.6 - damping, -damping]])) @ source.states[0]
+    poles, modes = np.linalg.eig([[0, 1], [-9.6 - damping, -damping]])
+    exact = (modes @ (np.exp(2 * poles) * np.linalg.solve(modes, source.states[0]))).real
     assert source.states[-1] == pytest.approx(exact, abs=20 * tolerance)
