@@ -4,6 +4,7 @@ No start is estimated, so a further hidden state gains nothing from its own. Tha
 """
 
 import math
+from collections.abc import Mapping
 from typing import NamedTuple
 
 import numpy as np
@@ -46,6 +47,21 @@ class Trail(NamedTuple):
             scales,
             float(np.min(found.deviations / found.data.deviations)),
         )
+
+    def with_copy(self, leaf: Expr, copy: Expr) -> "Trail":
+        """A new state goes as an old one did."""
+        return self._replace(places={**self.places, copy: self.places[leaf]}) if leaf in self.places else self
+
+    def renamed(self, leaves: Mapping[Expr, Expr]) -> "Trail":
+        return self._replace(places={leaves.get(leaf, leaf): place for leaf, place in self.places.items()})
+
+    def transformed(self, maps: Mapping[Expr, tuple[float, float]]) -> "Trail":
+        """With a gain and an offset on some states."""
+        gains, offsets = np.ones(len(self.scales)), np.zeros(len(self.scales))
+        for leaf, place in self.places.items():
+            gains[place], offsets[place] = maps.get(leaf, (gains[place], offsets[place]))
+        guess = Guess(self.guess.states * gains + offsets, self.guess.covariances * np.outer(gains, gains))
+        return self._replace(guess=guess, scales=self.scales * np.abs(gains))
 
 
 def from_rest(

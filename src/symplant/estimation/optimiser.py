@@ -17,19 +17,20 @@ from symplant.estimation.likelihood import USUAL_ACCURACY, Likelihood, Linearisa
 from symplant.estimation.noise import Noise
 from symplant.estimation.onsets import Onset, scales_of
 from symplant.estimation.steps import Damped, Step, Steps
-from symplant.estimation.variances import common_step, noise_step, sensor_step
+from symplant.estimation.variances import common_step, noise_step, proportional_step, sensor_step
 from symplant.statespace.system import System
 
 FINE = 0.03  # the accuracy of the integrator for a last estimate
 _MOST_REFUSALS = 5
+_HOPE = 3.0  # times the gain of a step: what all further ones may still gain
 _MATCHED = 1.5  # a variance that is off by a smaller factor weighs the errors well enough
 _FAR = 0.1  # of the cost for each reading: while the constants gain more, the errors say little about the noise
 
 
 class Tuning(Enum):
-    """Which variances are estimated."""
+    """Which variances are estimated. With `IN_PROPORTION` the disturbances follow the sensors' common factor."""
 
-    NONE, SENSORS, ALL = range(3)
+    NONE, SENSORS, IN_PROPORTION, ALL = range(4)
 
 
 class Effort(NamedTuple):
@@ -40,6 +41,7 @@ class Effort(NamedTuple):
     finds_root: bool = False  # whether to go on until the errors are uncorrelated with their derivatives
     jobs: int | None = 1
     may_be_far: bool = True  # whether the constants have to move before the errors tell of the noise
+    bar: float = math.inf  # an estimate that is plainly not on its way below this cost is given up
 
 
 @dataclass(frozen=True, eq=False)
@@ -94,8 +96,11 @@ def maximised(
     system = likelihood.filter.system
     steps = steps or Damped(bounds_of(system))
     descent = _Descent(likelihood, point, steps, effort)
-    for _ in range(max(effort.steps, not descent.is_allowed)):
+    for step in range(max(effort.steps, not descent.is_allowed)):
+        before = descent.cost
         if descent.cost == math.inf or not descent.step() or interrupted():
+            break
+        if step and descent.cost - _HOPE * (before - descent.cost) > effort.bar:
             break
     if effort.finds_root and descent.is_allowed and descent.cost < math.inf:
         descent.find_root()
@@ -121,7 +126,7 @@ class _Descent:
         """Return whether another may pay."""
         effort, of_constants, of_noise = self._effort, self._move_constants(), 0.0
         is_far = of_constants > _FAR * self._likelihood.filter.data.measured.size
-        if effort.tuning is Tuning.SENSORS or (effort.tuning is Tuning.ALL and is_far):
+        if effort.tuning in (Tuning.SENSORS, Tuning.IN_PROPORTION) or (effort.tuning is Tuning.ALL and is_far):
             self._match_errors()
         if effort.tuning is Tuning.ALL and self.is_allowed and not (is_far and effort.may_be_far):
             of_noise = self._move_noise()
@@ -160,10 +165,12 @@ class _Descent:
     def _match_errors(self) -> None:
         for _ in range(4):
             present, source = self.point.variances, self._likelihood.filter_at(self.point)
-            if self._effort.tuning is Tuning.SENSORS:
+            if self._effort.tuning is Tuning.ALL:
+                variances = common_step(self._likelihood.innovations, present, source.data.least_variances)
+            elif self._effort.tuning is Tuning.SENSORS:
                 variances = sensor_step(source, present)
             else:
-                variances = common_step(self._likelihood.innovations, present, source.data.least_variances)
+                variances = proportional_step(self._likelihood.innovations, present, source.data.least_variances)
             if np.all((variances <= _MATCHED * present) & (present <= _MATCHED * variances)):
                 return
             cost, reached = self._likelihood.evaluate(self.point._replace(variances=variances))

@@ -62,6 +62,14 @@ def evaluated(source: Filter, expressions: Sequence[Expr], states: Floats | None
     return program_of(together.args, leaves)(points_of(source, leaves, source.states if states is None else states))
 
 
+def states_in_steps(source: Filter) -> Floats:
+    """(rows, n): as the step from each row reads them, which a rate does halfway through it."""
+    if not source.system.continuous:
+        return source.states
+    halfway = (source.states + np.roll(source.priors, -1, axis=0)) / 2
+    return np.where(source.segmentation.goes_on[:, None], halfway, source.states)
+
+
 def forcing_by(source: Filter, columns: Sequence[Column]) -> Forcing:
     """A rate takes a term in at the middle of each step, half before the step and half after it."""
     system, size, rows = source.system, len(source.scales), len(source.data)
@@ -72,12 +80,7 @@ def forcing_by(source: Filter, columns: Sequence[Column]) -> Forcing:
         key=lambda entry: entry[:2],
     )
     after, moving = padded_table(rows, len(entries)), sum(line < size for line, _, _ in entries)
-    states = source.states
-    if system.continuous:
-        states = np.where(
-            source.segmentation.goes_on[:, None], (states + np.roll(source.priors, -1, axis=0)) / 2, states
-        )
-    for part, at in ((slice(moving), states), (slice(moving, None), source.priors)):
+    for part, at in ((slice(moving), states_in_steps(source)), (slice(moving, None), source.priors)):
         terms = [
             columns[place].body if gain == _ONE else gain * columns[place].body for _, place, gain in entries[part]
         ]

@@ -67,6 +67,14 @@ def common_step(innovations: Floats, variances: Floats, floors: Floats) -> Float
     return stepped
 
 
+def proportional_step(innovations: Floats, variances: Floats, floors: Floats) -> Floats:
+    """Each sensor's errors get their expected size, and the disturbances the mean of those factors."""
+    squares = np.sum(innovations**2, axis=0) / np.maximum(np.count_nonzero(innovations, axis=0), 1)
+    sensors = variances[-len(floors) :]
+    factors = np.maximum(np.maximum(squares, 1e-6) * sensors, floors) / sensors
+    return np.append(variances[: -len(floors)] * np.exp(np.mean(np.log(factors))), factors * sensors)
+
+
 @kernel
 def _descend(information: Floats, pull: Floats, low: Floats, high: Floats, factors: Floats) -> None:
     """Minimise the quadratic model about factors of 1 within their bounds, one at a time.

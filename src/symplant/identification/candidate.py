@@ -1,8 +1,13 @@
-"""Equations while they are being searched for: a template whose slots are sums of weighted terms."""
+"""Equations while they are being searched for: a template whose slots are sums of weighted terms.
+
+A term may read a slot that is no equation. Such a part is a signal that several terms can share, as a curve is.
+"""
 
 import functools
+from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from enum import Enum
 from functools import cached_property
 from itertools import count
 from typing import NamedTuple
@@ -10,13 +15,29 @@ from typing import NamedTuple
 from symplant.estimation.from_rest import Trail
 from symplant.estimation.noise import Noise
 from symplant.estimation.terms import Column
-from symplant.expr import Expr, call, derivative, number, variable
+from symplant.expr import Expr, derivative, number, variable
 from symplant.expr.tree import DELAY
+from symplant.identification.curves import ORIGIN, SHAPES, from_origin, spelt_out
 from symplant.statespace.system import Parameter, System
 
 ONE, ZERO = number(1), number(0)
-CURVE = " curve"  # the slot of a static nonlinearity between two filters
-_ORIGIN = "origin"
+
+
+class Role(Enum):
+    """What a state stands for. The value ends its name."""
+
+    LAG = "lag"
+    SLOPE = "rate"
+    INTEGRAL = "integral"
+    HYSTERESIS = "hysteresis"
+    MODE = "mode"
+    LOAD = "drift"
+    SENSED = "state"  # what a slow or bent sensor reads
+
+
+class Hidden(NamedTuple):
+    role: Role
+    stem: str  # the signal that it is named after
 
 
 class Term(NamedTuple):
@@ -28,7 +49,7 @@ class Term(NamedTuple):
 
 
 def slot(name: str) -> Expr:
-    """What stands for a sum of terms in a template. The slot of a signal's own equation has that signal's name."""
+    """What stands for a sum of terms. The slot of a signal's own equation has that signal's name."""
     return variable(f" sum {name}")
 
 
@@ -36,31 +57,37 @@ def slot_name(leaf: Expr) -> str | None:
     return leaf.name.removeprefix(" sum ") if leaf.name.startswith(" sum ") else None
 
 
-def from_origin(leaf: Expr, origin: float) -> Expr:
-    """Like `p - 100000`. The number has a tag, by which it is known not to be one that is tuned."""
-    return Expr("sub" if origin > 0 else "add", (leaf, Expr("constant", value=abs(origin), name=_ORIGIN)))
+def is_constant_name(name: str) -> bool:
+    return name.startswith(" ") and not name.startswith(" sum ")
 
 
 def is_bracket(node: Expr) -> bool:
     """A signal's change in time, or its distance from an origin. Such a part is never taken apart."""
-    if node.op not in ("add", "sub") or not node.args[0].is_variable:
+    if node.op not in ("add", "sub") or not (node.args[0].is_variable or node.args[0].op == DELAY):
         return False
-    return node.args[1].name == (_ORIGIN if node.args[1].is_constant else node.args[0].name)
+    return node.args[1].name == (ORIGIN if node.args[1].is_constant else node.args[0].name or None)
+
+
+@functools.lru_cache(maxsize=16_384)
+def names_in(expr: Expr) -> tuple[str, ...]:
+    """Of the signals, slots and constants that it reads. A slot counts by its name."""
+    return tuple(dict.fromkeys(slot_name(leaf) or leaf.name for leaf in expr.variables()))
 
 
 @dataclass(frozen=True, eq=False)
 class Candidate:
-    """The template's parameters are the constants in it and inside the terms."""
+    """The template's parameters are the constants in it and inside the terms.
+
+    Terms read an input as a rate does. So in an output equation `u` is the input that was held up to that row.
+    """
 
     template: System
     noise: Noise
     terms: tuple[Term, ...] = ()
     offered: Mapping[str, tuple[Expr, ...]] = field(default_factory=dict)  # by slot, the signals that terms may read
-    is_linear: bool = False  # no other terms are to be added
     menus: Mapping[str, tuple[Expr, ...]] = field(default_factory=dict)  # the only terms that some slots may have
-    dead_times: Mapping[str, Expr] = field(
-        default_factory=dict
-    )  # by input, the constant for the seconds by which it is late
+    roles: Mapping[str, Hidden] = field(default_factory=dict)  # of the states that the search has added
+    origins: Mapping[str, float] = field(default_factory=dict)  # from which terms measure the signals, if centred
     trail: Trail | None = None  # of the estimate that it comes from
 
     @classmethod
@@ -70,59 +97,100 @@ class Candidate:
         leaves = tuple(map(variable, frame.states + frame.inputs))
         return cls(frame.with_sides(sides), noise, (), dict.fromkeys(frame.states, leaves))
 
+    @property
+    def is_centred(self) -> bool:
+        return bool(self.origins)
+
+    def signal(self, leaf: Expr) -> Expr:
+        """A state or an input, as the terms read it."""
+        name = (leaf.args[0] if leaf.op == DELAY else leaf).name
+        return from_origin(leaf, self.origins[name]) if name in self.origins else leaf
+
     @cached_property
     def slots(self) -> list[str]:
+        """Those of the template."""
         return [name for leaf in self.template.variables() if (name := slot_name(leaf)) is not None]
+
+    @cached_property
+    def parts(self) -> list[str]:
+        """The slots that terms read, each after those that it reads itself."""
+        ordered: dict[str, None] = {}
+
+        def visit(name: str) -> None:
+            for term in self.in_slot(name):
+                for part in names_in(term.body):
+                    if part.startswith(" part") and part not in ordered:
+                        visit(part)
+                        ordered[part] = None
+
+        for name in self.slots:
+            visit(name)
+        return list(ordered)
 
     @cached_property
     def free_terms(self) -> list[Term]:
         return [term for term in self.terms if not term.is_fixed]
 
     @cached_property
-    def sums(self) -> dict[Expr, Expr]:
-        """What stands in each slot."""
-        sums, places = dict.fromkeys(map(slot, self.slots), ZERO), count()
+    def _weights(self) -> list[Expr]:
+        """Of each term. Their names count within a slot, so that an edit leaves the other equations as they were."""
+        counts, weights = Counter[str](), []
         for term in self.terms:
-            weight = number(term.weight) if term.is_fixed else variable(f" weight {next(places)}")
-            part = weight if term.body == ONE else term.body if weight == ONE else weight * term.body
-            sums[slot(term.slot)] = part if sums[slot(term.slot)] == ZERO else sums[slot(term.slot)] + part
-        return sums
+            counts[term.slot] += 1
+            weights.append(
+                number(term.weight) if term.is_fixed else variable(f" weight {term.slot} {counts[term.slot]}")
+            )
+        return weights
+
+    @cached_property
+    def sums(self) -> dict[Expr, Expr]:
+        """What stands in each slot, with the parts written in."""
+        sums = dict.fromkeys(map(slot, (*self.parts, *self.slots)), ZERO)
+        for term, weight in zip(self.terms, self._weights, strict=True):
+            body, leaf = spelt_out(term.body), slot(term.slot)
+            part = weight if body == ONE else body if weight == ONE else weight * body
+            sums[leaf] = part if sums[leaf] == ZERO else sums[leaf] + part
+        written: dict[Expr, Expr] = {}
+        for name in self.parts:
+            written[slot(name)] = sums[slot(name)].substitute(written)
+        return written | {slot(name): sums[slot(name)].substitute(written) for name in self.slots}
+
+    def filled(self, sums: Mapping[Expr, Expr]) -> System:
+        """The template with these in its slots."""
+        template = self.template
+        outputs = {
+            slot(name): at_row(sums[slot(name)], template.inputs) for name in template.outputs if slot(name) in sums
+        }
+        sums = {**sums, **outputs}
+        return template.with_sides(sums.get(side) or side.substitute(sums) for side in template.right_sides)
 
     @cached_property
     def system(self) -> System:
-        """Its parameters are the free terms' weights, and then those of the template that are in use."""
-        filled = self.with_delays(self.template.substituted(self.sums))
-        used = {leaf.name for leaf in filled.variables()}
-        weights = (Parameter(f" weight {place}", term.weight) for place, term in enumerate(self.free_terms))
-        return replace(filled, parameters=(*weights, *(own for own in self.template.parameters if own.name in used)))
+        """Its parameters are the free terms' weights, and then the constants."""
+        pairs = zip(self.terms, self._weights, strict=True)
+        weights = (Parameter(weight.name, term.weight) for term, weight in pairs if not term.is_fixed)
+        return replace(self.filled(self.sums), parameters=(*weights, *self.constants))
 
-    def with_delays(self, system: System) -> System:
-        """Terms read a late input at the nearest sample, for which its dead time stands in here."""
-        return system.substituted(self._delays(system.variables())) if self.dead_times else system
-
-    def _delays(self, leaves: Iterable[Expr]) -> dict[Expr, Expr]:
-        late = (leaf for leaf in leaves if leaf.name in self.dead_times)
-        return {leaf: call(DELAY, variable(leaf.name), self.dead_times[leaf.name]) for leaf in late}
+    @cached_property
+    def constants(self) -> tuple[Parameter, ...]:
+        """The template's parameters that are in use."""
+        used = {
+            name
+            for expr in (*self.template.right_sides, *(term.body for term in self.terms))
+            for name in names_in(expr)
+        }
+        return tuple(constant for constant in self.template.parameters if constant.name in used)
 
     @cached_property
     def memory(self) -> list[Expr]:
         """The past values that terms may come to read."""
-        return [leaf for own in self.offered.values() for leaf in own if leaf.shift]
-
-    @property
-    def has_history(self) -> bool:
-        """Whether it is a difference equation that may read past values."""
-        return bool(self.memory) and not self.template.continuous
-
-    @property
-    def constants(self) -> tuple[Parameter, ...]:
-        return self.system.parameters[len(self.free_terms) :]
+        return [leaf for leaves in self.offered.values() for leaf in leaves if leaf.shift]
 
     def with_values(self, values: Sequence[float]) -> "Candidate":
         """In the order of the system's parameters."""
         weights = iter(values)
         terms = tuple(term if term.is_fixed else term._replace(weight=float(next(weights))) for term in self.terms)
-        constants = tuple(own._replace(value=float(next(weights))) for own in self.constants)
+        constants = tuple(constant._replace(value=float(next(weights))) for constant in self.constants)
         return replace(self, terms=terms, template=replace(self.template, parameters=constants))
 
     def with_terms(self, terms: Iterable[Term]) -> "Candidate":
@@ -133,47 +201,66 @@ class Candidate:
 
     def with_side(self, name: str, side: Expr) -> "Candidate":
         pairs = zip(self.template.signals, self.template.right_sides, strict=True)
-        return self.with_template(right_sides=tuple(side if own == name else old for own, old in pairs))
+        return self.with_template(right_sides=tuple(side if signal == name else old for signal, old in pairs))
 
     def with_constant(
         self, value: float, low: float = -float("inf"), high: float = float("inf")
     ) -> tuple["Candidate", Expr]:
         taken = {parameter.name for parameter in self.template.parameters}
         name = next(name for place in count() if (name := f" constant {place}") not in taken)
-        return self.with_template(parameters=(*self.template.parameters, Parameter(name, value, low, high))), variable(
-            name
-        )
+        parameters = (*self.template.parameters, Parameter(name, min(max(value, low), high), low, high))
+        return self.with_template(parameters=parameters), variable(name)
+
+    def with_part(self, terms: Iterable[Term]) -> tuple["Candidate", Expr]:
+        """These terms in a new part, whatever slots they name."""
+        taken = {term.slot for term in self.terms}
+        name = next(name for place in count() if (name := f" part {place}") not in taken)
+        return self.with_terms([*self.terms, *(term._replace(slot=name) for term in terms)]), slot(name)
+
+    def with_numbers_freed(self, body: Expr) -> tuple["Candidate", Expr]:
+        """Each number in it becomes a constant."""
+        grown, constants = self, {}
+        exponents = {node.args[1] for node in body.nodes() if node.op == "pow"}
+        for node in body.nodes():
+            if node.is_constant and is_tunable(node) and node not in exponents:
+                grown, constants[node] = grown.with_constant(node.value)
+        return grown, body.substitute(constants)
 
     def with_new_terms(self, terms: Iterable[Term]) -> "Candidate":
-        """The numbers inside them become constants, each one of its own."""
-        grown = self
-
-        def freed(node: Expr) -> Expr:
-            nonlocal grown
-            if node.is_constant and is_tunable(node):
-                grown, constant = grown.with_constant(node.value)
-                return constant
-            if node.op == "pow":
-                return Expr("pow", (freed(node.args[0]), node.args[1]))
-            return Expr(node.op, tuple(map(freed, node.args))) if node.args else node
-
-        added = [
-            term if term.is_kept or term.is_fixed or term.slot in self.menus else term._replace(body=freed(term.body))
-            for term in terms
-        ]
+        """The numbers inside them become constants, those of each term its own."""
+        grown, added = self, []
+        for term in terms:
+            if not (term.is_kept or term.is_fixed or term.slot in self.menus):
+                grown, body = grown.with_numbers_freed(term.body)
+                term = term._replace(body=body)
+            added.append(term)
         return grown.with_terms([*self.terms, *added])
 
     def numeric(self, body: Expr) -> Expr:
         """With the constants' values written in."""
-        return body.substitute({variable(own.name): number(own.value) for own in self.template.parameters})
+        if not any(map(is_constant_name, names_in(body))):
+            return body
+        return body.substitute({variable(each.name): number(each.value) for each in self.template.parameters})
+
+    @cached_property
+    def _by_slot(self) -> dict[str, list[Term]]:
+        found: dict[str, list[Term]] = {}
+        for term in self.terms:
+            found.setdefault(term.slot, []).append(term)
+        return found
 
     def in_slot(self, name: str) -> list[Term]:
-        return [term for term in self.terms if term.slot == name]
+        return self._by_slot.get(name, [])
 
-    @property
-    def is_coupled(self) -> bool:
-        """Whether one state's slot acts on another too, as the forces of a mechanism do."""
-        return any(len(gains) > 1 for name, gains in self._gains.items() if name in self.template.signals)
+    def is_bare(self, name: str) -> bool:
+        """Whether a signal's rate, increment or value is its slot and nothing else."""
+        return self.template.change(name) == slot(name)
+
+    def role_of(self, name: str) -> Role | None:
+        return self.roles[name].role if name in self.roles else None
+
+    def curve_in(self, part: str) -> Expr | None:
+        return next((term.body for term in self.in_slot(part) if term.body.op in SHAPES), None)
 
     def is_series(self, name: str) -> bool:
         """Whether a slot has several nonlinear terms in one signal, which may be a series for something shorter."""
@@ -181,61 +268,63 @@ class Candidate:
         return any(sum(leaf in body.variables() for body in bent) > 1 for leaf in self.offered.get(name, ()))
 
     def column(self, term: Term) -> Column:
-        gains = self._gains[term.slot]
-        if not self.dead_times:
-            return Column(term.body, gains)
-        delays = self._delays(Expr("", (term.body, *(gain for _, gain in gains))).variables())
-        return Column(term.body.substitute(delays), tuple((name, gain.substitute(delays)) for name, gain in gains))
-
-    @cached_property
-    def structural(self) -> set[str]:
-        """The names of the constants that belong to no single term."""
-        return {leaf.name for leaf in (*self.template.variables(), *self.dead_times.values())}
-
-    @cached_property
-    def _gains(self) -> dict[str, tuple[tuple[str, Expr], ...]]:
-        """For each slot, the derivatives by it of the right sides that it stands in."""
-        gains: dict[str, tuple[tuple[str, Expr], ...]] = dict.fromkeys(self.slots, ())
-        for signal, side in zip(self.template.signals, self.template.right_sides, strict=True):
-            for name, gain in _slot_derivatives(side):
-                gains[name] += ((signal, gain.substitute(self.sums) if gain.args or gain.name else gain),)
-        return gains
+        """For a term in one of the template's slots."""
+        pairs = zip(self.template.signals, self.template.right_sides, strict=True)
+        gains = ((signal, derivative(side, slot(term.slot))) for signal, side in pairs if term.slot in names_in(side))
+        return Column(term.body, tuple((signal, gain.substitute(self.sums)) for signal, gain in gains if gain != ZERO))
 
     def renamed(self, replacements: Mapping[Expr, Expr]) -> "Candidate":
         """With other signals in the place of some, wherever they are read."""
         terms = (term._replace(body=term.body.substitute(replacements)) for term in self.terms)
         offered = {
-            name: tuple(dict.fromkeys(replacements.get(leaf, leaf) for leaf in own))
-            for name, own in self.offered.items()
+            name: tuple(dict.fromkeys(replacements.get(leaf, leaf) for leaf in leaves))
+            for name, leaves in self.offered.items()
         }
-        menus = {name: Expr("", own).substitute(replacements).args for name, own in self.menus.items()}
+        menus = {name: Expr("", bodies).substitute(replacements).args for name, bodies in self.menus.items()}
         return replace(
             self, template=self.template.substituted(replacements), terms=tuple(terms), offered=offered, menus=menus
         )
 
     def pruned(self) -> "Candidate":
-        """Without the hidden states that no measurement depends on."""
-        system, needed = self.system, set(self.template.states)
-        for _ in system.hidden:
-            needed |= {leaf.name for name in needed & set(system.signals) for leaf in system[name].variables()}
-        if not (gone := set(system.hidden) - needed):
-            return self
-        kept = [name for name in system.signals if name not in gone]
-        hidden = tuple(name for name in system.hidden if name not in gone)
-        shorter = self.with_template(hidden=hidden, right_sides=tuple(self.template[name] for name in kept))
+        """Without the hidden states and the parts that no measurement depends on, and with like terms added up."""
+        template, needed, pending = self.template, set(self.template.states), list(self.template.states)
+        sides = dict(zip(template.signals, template.right_sides, strict=True))
+        while pending:
+            name = pending.pop()
+            read = [*[sides.get(name, ZERO)], *(term.body for term in self.in_slot(name))]
+            found = {other for expr in read for other in names_in(expr)} - needed
+            needed |= found
+            pending += found
+        terms: dict[tuple[str, Expr], Term] = {}
+        for term in self.terms:
+            if (like := terms.get(term[:2])) is not None:
+                flags = like.is_kept or term.is_kept, like.is_fixed and term.is_fixed
+                term = Term(term.slot, term.body, like.weight + term.weight, *flags)
+            if term.slot in needed:
+                terms[term[:2]] = term
+        gone = set(template.hidden) - needed
+        if not gone:
+            return self if len(terms) == len(self.terms) else self.with_terms(terms.values())
+        hidden = tuple(name for name in template.hidden if name not in gone)
         offered = {
-            name: tuple(leaf for leaf in own if leaf.name not in gone)
-            for name, own in self.offered.items()
-            if name in shorter.slots
+            name: tuple(leaf for leaf in leaves if leaf.name not in gone)
+            for name, leaves in self.offered.items()
+            if name in needed
         }
-        return replace(shorter, terms=tuple(term for term in self.terms if term.slot in shorter.slots), offered=offered)
+        return replace(
+            self.with_template(hidden=hidden, right_sides=tuple(sides[name] for name in template.states + hidden)),
+            terms=tuple(terms.values()),
+            offered=offered,
+            roles={name: role for name, role in self.roles.items() if name not in gone},
+        )
 
 
 def is_tunable(constant: Expr) -> bool:
     """All numbers in a term are, but for origins, the 1 of `1/x` and `-x`, and the 0 of a guard."""
-    return constant.name != _ORIGIN and abs(constant.value) not in (0, 1)
+    return constant.name != ORIGIN and abs(constant.value) not in (0, 1)
 
 
-@functools.lru_cache(maxsize=1024)
-def _slot_derivatives(side: Expr) -> list[tuple[str, Expr]]:
-    return [(name, derivative(side, leaf)) for leaf in side.variables() if (name := slot_name(leaf)) is not None]
+def at_row(expr: Expr, inputs: tuple[str, ...]) -> Expr:
+    """Terms as an output equation has them, at the end of the step."""
+    earlier = {leaf: variable(leaf.name, leaf.shift - 1) for leaf in expr.variables() if leaf.name in inputs}
+    return expr.substitute(earlier | {node: node for node in expr.nodes() if node.op == DELAY})

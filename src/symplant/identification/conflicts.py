@@ -2,12 +2,14 @@
 
 from dataclasses import replace
 
+from symplant.identification.climbing import Search, advanced, begun
 from symplant.identification.constraints import Priors
 from symplant.identification.pipeline import Pipeline
 from symplant.identification.result import Result
 from symplant.priors.conflicts import warn_of_conflicts
 
 _COMPARED_ROWS = 1_000
+_ROUNDS = 3
 
 
 def warn_of_contradicted_priors(pipeline: Pipeline, result: Result) -> None:
@@ -16,10 +18,13 @@ def warn_of_contradicted_priors(pipeline: Pipeline, result: Result) -> None:
     if not priors.hard_statements or problem.deadline.is_past() or system.hidden or result.chosen.noise is None:
         return
     validation = replace(pipeline.validation, problem=replace(problem, priors=Priors()))
-    if (free := validation.sketched(pipeline.brief.first(validation.problem, system.continuous))) is None:
+    search = Search(validation, pipeline.brief, problem.likelihood)
+    climb = begun(search, pipeline.brief.first(validation.problem, system.continuous))
+    free = climb and problem.as_it_is(advanced(search, _ROUNDS, climb).last.candidate, search.criterion)
+    if not free:
         return
-    data, usual, other = problem.data, result.chosen.noise.usual, free.fit.estimate.system.numeric
-    errors = dict(zip(data.states, free.fit.predictions.tracking.errors.T, strict=True))
+    data, usual, other = problem.data, result.chosen.noise.usual, free.estimate.system.numeric
+    errors = dict(zip(data.states, free.predictions.tracking.errors.T, strict=True))
     for (subject, held), (_, change) in zip(priors.changes(system, usual), priors.changes(other, usual), strict=True):
         constraints = priors.constraint_set(subject, [*held.variables(), *change.variables()])
         rows = data.rows_with(1 - min(leaf.shift for leaf in constraints.leaves))

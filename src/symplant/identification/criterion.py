@@ -1,4 +1,4 @@
-"""What candidates are compared on: the likelihood where a model explains the log, and simulation where none does."""
+"""What candidates are compared on: the errors of a filter, or those of windows of simulation."""
 
 import math
 from dataclasses import dataclass, replace
@@ -13,10 +13,7 @@ from symplant.estimation.predictions import Predictions, Windows, scored_in
 _WINDOWS_IN_A_LOG = 12
 _LEAST_HORIZON, _LONGEST_HORIZON = 4, 250  # rows
 _ENOUGH_ROWS, _TIME_SCALES = 32, 4
-_TRUSTED_WINDOWS, _GROWTH = 50, 0.7  # independent errors in simulation, and the power of any more in the caution
-CAUTION = 2.0  # how many times over a term has to earn its price in a model that may be wrong
 _OVERLAP = 2
-_TRUSTED_ROWS = 300  # one-step errors that are not white count as no more independent ones than this
 
 
 @dataclass(frozen=True, eq=False)
@@ -27,25 +24,20 @@ class Criterion:
     windows: Windows | None = None
     horizon: int = 1
     weights: Floats | None = None
-    caution: float = 1.0  # how many times over a term has to earn its price
-    doubts_slow_signals: bool = False
-    compares_forms: bool = False  # a term then has the same price in every form
+    memory: int = 0  # the rows over which a slow filter follows the readings; without any, its noise is estimated
 
     @property
     def is_scored(self) -> Bools:
         return scored_in(self.windows.data if self.windows else self.data)
 
-    @cached_property
-    def samples(self) -> float:
-        """The independent errors of a typical signal."""
-        counts = self.is_scored.sum(axis=0) * (1.0 if self.weights is None else self.weights)
-        return max(float(np.median(counts)) / self.caution, 2.0)
+    @property
+    def is_simulation(self) -> bool:
+        return self.windows is not None or self.memory > 0
 
-    def cautious(self, is_white: bool) -> "Criterion":
-        """For a model that may be wrong, whose errors then overstate the evidence for any term."""
-        return replace(
-            self, caution=max(CAUTION, self.samples / _TRUSTED_ROWS * (not is_white)), doubts_slow_signals=True
-        )
+    @cached_property
+    def readings(self) -> float:
+        """Of a typical signal."""
+        return max(float(np.median(self.is_scored.sum(axis=0))), 2.0)
 
     @classmethod
     def simulation(cls, data: Data, lead: int, horizon: int, overlaps: bool) -> "Criterion":
@@ -54,7 +46,6 @@ class Criterion:
             data,
             Windows(data, *data.tile(lead, horizon, max(1, horizon // _OVERLAP if overlaps else horizon))),
             horizon,
-            doubts_slow_signals=True,
         )
 
     def weighted_like(self, source: Predictions) -> "Criterion":
@@ -67,12 +58,7 @@ class Criterion:
         covariances = np.fft.irfft(power, axis=0)
         lasting = np.sum(covariances**2, axis=0) / np.maximum(covariances[0] ** 2, 1e-300)
         repeats = np.count_nonzero(ahead) / max(len(np.unique(self.windows.rows[ahead > 0])), 1)
-        return self.with_weights(1 / (max(repeats, 1.0) * np.maximum(lasting, 1.0)))
-
-    def with_weights(self, weights: Floats) -> "Criterion":
-        """No model is right, so with more errors ever smaller flaws would pay for a term. Caution grows to match."""
-        samples = replace(self, weights=weights, caution=1.0).samples
-        return replace(self, weights=weights, caution=max(1.0, samples / _TRUSTED_WINDOWS) ** _GROWTH)
+        return replace(self, weights=1 / (max(repeats, 1.0) * np.maximum(lasting, 1.0)))
 
 
 def usual_horizon(data: Data) -> int:

@@ -2,12 +2,23 @@
 
 import numpy as np
 
-from symplant.base.arrays import Floats, Ints
+from symplant.base.arrays import Bools, Floats, Ints
 from symplant.estimation.gauss_newton import solved
+from symplant.estimation.likelihood import Linearisation
+from symplant.estimation.precision import block_edges
 from symplant.estimation.residuals import FAINT
 
 FOLDS = 8
 _LEFT_IN = 0.05  # the weight that a fold keeps, so that what only it shows is not wholly forgotten
+
+
+def held_out_cost(found: Linearisation, is_scored: Bools) -> float:
+    """What -2 log likelihood would be higher by on rows that were not fitted."""
+    table = np.concatenate([found.table[:, :, : len(found.point.values)], found.innovations[:, :, None]], axis=2)
+    counts = is_scored.sum(axis=1)
+    edges = np.append(0, np.cumsum(counts))[block_edges(counts, FOLDS)]
+    optimism = optimism_of(table[is_scored], np.nonzero(is_scored)[1], edges, is_scored.shape[1])
+    return float(is_scored.sum(axis=0) @ np.log(optimism))
 
 
 def optimism_of(rows: Floats, signals: Ints, edges: Ints, count: int) -> Floats:

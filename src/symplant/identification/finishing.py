@@ -23,14 +23,14 @@ from symplant.identification.candidate import Candidate
 from symplant.identification.cleaning.excerpts import excerpt
 from symplant.identification.cleaning.surprises import plain_features, recurs
 from symplant.identification.criterion import Criterion
-from symplant.identification.problem import AS_IT_IS, ROUGH, Fit, Problem
+from symplant.identification.problem import ROUGH, Fit, Problem, with_large_errors
 from symplant.identification.result import Alternative
 from symplant.realtime.kalman import OUTLIER
 from symplant.statespace.numbers import named_for_terms, parametrised, written_in
 from symplant.statespace.system import System
 
 SLIPS = "slips"
-_STEPS, _IN_SIMULATION, _MANY_ROWS = 30, Effort(20, 0.01), 20_000
+_STEPS, _IN_SIMULATION, _MANY_ROWS = 30, Effort(10, 0.1), 20_000
 _GROSS = 7.0  # standard deviations
 _FINAL_CELLS = 4_000_000  # rows times the square of the states, up to which the constants see all rows
 
@@ -96,16 +96,14 @@ def as_fitted(problem: Problem, fit: Fit, criterion: Criterion) -> Final:
     return Final(fit.estimate, precision)
 
 
-def in_simulation(
-    problem: Problem, candidate: Candidate, criterion: Criterion, is_validated: bool, jobs: int | None
-) -> Final | None:
-    """Constants that were validated on these very rows stay. Further steps would trade the free run, which validation
-    has weighed, for a little less error in the windows."""
+def in_simulation(problem: Problem, candidate: Candidate, criterion: Criterion, jobs: int | None) -> Final | None:
+    """On the errors of windows or of a slow filter. The candidate's noise is that of its ordinary filter."""
     effort = _IN_SIMULATION if len(problem.data) < _MANY_ROWS else ROUGH
-    if (fit := problem.fit(candidate, criterion, effort if _steps(problem) and not is_validated else AS_IT_IS)) is None:
+    start = with_large_errors(candidate, problem.data) if criterion.memory else candidate
+    if (fit := problem.fit(start, criterion, effort if _steps(problem) else Effort(1, np.inf))) is None:
         return None
     system, final = fit.estimate.system, as_fitted(problem, fit, criterion)
-    onset = fit.estimate.onset._replace(covariances=None)
+    onset = fit.estimate.onset._replace(noise=candidate.noise, covariances=None)
     tracking = with_tuned_noise(system, observed(system, problem.data), onset, _steps(problem), jobs)
     return final._replace(tracking=tracking) if tracking.cost < math.inf else final
 

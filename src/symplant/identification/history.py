@@ -1,6 +1,6 @@
 """Which past samples an equation may need: dead times, and the lags of a difference equation."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import replace
 
 import numpy as np
@@ -8,47 +8,13 @@ import numpy as np
 from symplant.base.arrays import Floats
 from symplant.estimation.data import Data
 from symplant.expr import Expr, variable
-from symplant.identification.candidate import Candidate
+from symplant.identification.candidate import Candidate, Term
 from symplant.identification.feedback import Loop, residuals
+from symplant.identification.problem import Problem
 
-_LONGEST_DELAY, _LONGEST_ORDER = 60, 10
+_LONGEST_ORDER = 10
 _SAMPLED_ROWS = 3_000
-_CLEAR = 0.03  # of the squared error that is left: what a dead time or a further lag has to remove
-_FEW_ROWS = 4
-
-
-def dead_times(data: Data, controls: Sequence[str]) -> dict[str, int]:
-    """For each input, the lag at which it adds most to a linear model of some state's next step, if that is clear."""
-    firsts, lasts = data.driven.stretches
-    longest = int(
-        min(_LONGEST_DELAY, np.sum((lasts - firsts) ** 2) / max(np.sum(lasts - firsts), 1) // 5, len(data) // 15)
-    )
-    measured = filled(data)
-    rows = np.flatnonzero((np.arange(len(data)) - data.row_extents[0] >= max(longest, 1)) & np.roll(data.follows, -1))
-    rows = rows[np.isfinite(measured[rows] + measured[rows - 1] + measured[rows + 1]).all(axis=1)]
-    rows, found = rows[:: 1 + len(rows) // _SAMPLED_ROWS], dict.fromkeys(controls, 0)
-    if longest < 1 or len(rows) < 5 * (len(data.names) + len(data.states)):
-        return found
-    applied = np.nan_to_num(data.applied)
-    known = [np.ones(len(rows)), measured[rows], measured[rows] - measured[rows - 1]]
-    for name in controls:
-        place = data.inputs.index(name)
-        others = [
-            applied[rows - found.get(other, 0), index] for index, other in enumerate(data.inputs) if other != name
-        ]
-        lags = applied[rows[:, None] - np.arange(longest + 1), place]
-        # An input also competes by its magnitude, for a plant that rectifies.
-        left = residuals(np.hstack([measured[rows + 1], lags, np.abs(lags)]), known + others)
-        left /= np.maximum(
-            np.linalg.norm(left, axis=0),
-            1e-9 * np.linalg.norm(np.hstack([measured[rows + 1], lags, lags]), axis=0) + 1e-300,
-        )
-        shares = (
-            ((left[:, : len(data.states)].T @ left[:, len(data.states) :]) ** 2).reshape(-1, longest + 1).max(axis=0)
-        )
-        if 1 - shares.max() < (1 - max(2 * _CLEAR, 12 / len(rows))) * (1 - shares[0]):
-            found[name] = int(np.argmax(shares))
-    return found
+_CLEAR = 0.03  # of the squared error that is left: what a further lag has to remove
 
 
 def delayed(candidate: Candidate, delays: Mapping[str, int]) -> Candidate:
@@ -61,18 +27,6 @@ def delayed(candidate: Candidate, delays: Mapping[str, int]) -> Candidate:
         if leaf.name in delays
     }
     return candidate.renamed(moved)
-
-
-def with_dead_time(candidate: Candidate, name: str, rows: float, dt: float) -> Candidate:
-    """The dead time of this input becomes a constant, which may be any number of seconds."""
-    grown, constant = candidate.with_constant(rows * dt, 0.0, (2 * rows + _FEW_ROWS) * dt)
-    return replace(grown, dead_times={**candidate.dead_times, name: constant})
-
-
-def in_whole_samples(candidate: Candidate, name: str, dt: float) -> Candidate:
-    rows = round(candidate.numeric(candidate.dead_times[name]).value / dt)
-    others = {other: constant for other, constant in candidate.dead_times.items() if other != name}
-    return delayed(replace(candidate, dead_times=others), {name: rows})
 
 
 def delays_of(candidate: Candidate) -> dict[str, int]:
@@ -96,6 +50,22 @@ def with_history(candidate: Candidate, orders: Mapping[str, int], spans: Mapping
     longer = max(map(len, spans.values()), default=0) - max(orders.values())
     offered = {name: leaves(orders.get(name, 1), own) for name, own in candidate.offered.items()}
     return replace(candidate, offered=offered)
+
+
+def regressed(candidate: Candidate, problem: Problem) -> Candidate:
+    """With every linear term in each empty equation, by least squares on single steps."""
+    data, terms = problem.data, list(candidate.terms)
+    rows = data.rows_with(1 - min(leaf.shift for leaf in candidate.memory))
+    rows = rows[:: 1 + len(rows) // _SAMPLED_ROWS]
+    for place, name in enumerate(data.states):
+        bodies = problem.library.allowed(problem.library.linear(candidate.offered.get(name, ())))
+        if candidate.is_bare(name) and not candidate.in_slot(name) and len(rows) > 2 * len(bodies):
+            columns = np.nan_to_num(data.evaluate(bodies, rows))
+            units = np.maximum(np.abs(columns).max(axis=1), 1e-300)
+            steps = data.measured[rows + 1, place] - data.measured[rows, place]
+            weights = np.linalg.lstsq(columns.T / units, steps, rcond=1e-8)[0] / units
+            terms += [Term(name, body, weight) for body, weight in zip(bodies, weights.tolist(), strict=True)]
+    return candidate.with_terms(terms)
 
 
 def linear_order(data: Data, delays: Mapping[str, int]) -> int:

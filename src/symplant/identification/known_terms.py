@@ -10,8 +10,9 @@ from symplant.base.errors import SymplantError, suggest
 from symplant.estimation.data import Data
 from symplant.expr import Expr, call, number, simplify, variable
 from symplant.expr.program import Program
-from symplant.identification.candidate import Candidate, Term, from_origin, is_bracket, slot
+from symplant.identification.candidate import Candidate, Term, is_bracket, slot
 from symplant.identification.constraints import Priors
+from symplant.identification.curves import from_origin
 from symplant.identification.library import terms_of
 from symplant.priors.algebra import has_term
 from symplant.priors.conditions import solved

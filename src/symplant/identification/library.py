@@ -11,7 +11,8 @@ import numpy as np
 from symplant.estimation.data import Data
 from symplant.expr import Expr, call, number, simplify, variable
 from symplant.expr.tree import split_weight
-from symplant.identification.candidate import ONE, from_origin, is_bracket
+from symplant.identification.candidate import ONE, is_bracket
+from symplant.identification.curves import from_origin, round_number_amid
 from symplant.search import Grammar
 
 _MOST_PAIRED, _MOST_TRIPLED = 32, 7  # factors whose every product is on offer; beyond that, terms grow by one factor
@@ -42,7 +43,7 @@ class Library:
         features, newer = [], dict[str, Expr]()
         for leaf in sorted(leaves, key=lambda leaf: -leaf.shift):
             features.append(
-                newer[leaf.name] - leaf if leaf.name in newer and leaf.name in self.smooth else self._level(leaf)
+                newer[leaf.name] - leaf if leaf.name in newer and leaf.name in self.smooth else self.level(leaf)
             )
             newer[leaf.name] = leaf
         return features
@@ -90,28 +91,17 @@ class Library:
         bodies += [simpler for body in present for simpler in _simpler(body)]
         return self.allowed(bodies)
 
-    def curves(self, leaves: Sequence[Expr], ranges: Mapping[str, tuple[float, float]]) -> list[Expr]:
-        """What else a sensor or an actuator may make of a signal: higher powers, and soft or hard saturation."""
-        bodies = [call("pow", leaf, power) for leaf in leaves for power in (4, 5)]
-        for leaf in leaves:
-            low, high = ranges[leaf.name]
-            for share in (0.15, 0.3) if low < high else ():
-                floor, ceiling = low + share * (high - low), high - share * (high - low)
-                bodies.append(call("min", call("max", leaf, floor), ceiling))
-                bodies += [call("tanh", 1 / max(-floor, ceiling) * leaf)] * (floor < 0 < ceiling)
-        return self.allowed(bodies)
-
     def allowed(self, bodies: Iterable[Expr]) -> list[Expr]:
         angles = frozenset(self.periods)
         return [body for body in dict.fromkeys(bodies) if _is_allowed(body, self.grammar, angles)]
 
-    def _level(self, leaf: Expr) -> Expr:
+    def level(self, leaf: Expr) -> Expr:
         """A signal that keeps far from zero, as kelvins do, is measured from a round number amid its values."""
         if leaf.name in self.periods:
             return call("radians", leaf) if self.periods[leaf.name] == 360 else leaf
         low, high = self.ranges.get(leaf.name, (0.0, 0.0))
         if 0 < _FAR * (high - low) < abs(low + high) / 2:
-            return from_origin(leaf, round((low + high) / 2, -math.floor(math.log10(high - low))))
+            return from_origin(leaf, round_number_amid((low + high) / 2, high - low))
         return leaf
 
 

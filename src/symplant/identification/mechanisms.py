@@ -46,6 +46,18 @@ class _Inertia(NamedTuple):
         return total([*inertial, self.coriolis(equation, positions, speeds)])
 
 
+def with_kinematics(candidate: Candidate, pairs: Mapping[str, str]) -> Candidate:
+    """Each of these positions has its speed as its rate, and no other term."""
+    for name, speed in pairs.items():
+        if candidate.offered.get(name) and not any(term.is_kept for term in candidate.in_slot(name)):
+            terms = (
+                *(term for term in candidate.terms if term.slot != name),
+                Term(name, variable(speed), 1.0, is_fixed=True),
+            )
+            candidate = replace(candidate, terms=terms, offered={**candidate.offered, name: ()})
+    return candidate
+
+
 def coupled(problem: Problem, weak: WeakForm, candidate: Candidate, pairs: Mapping[str, str]) -> Candidate | None:
     """`pairs` has each position with its speed. None unless coupling explains the accelerations clearly better."""
     library, angles = problem.library, frozenset(problem.data.periods)
@@ -86,7 +98,7 @@ def coupled(problem: Problem, weak: WeakForm, candidate: Candidate, pairs: Mappi
         if (fit := problem.fit(start, problem.likelihood, BRISK)) is None:
             return None
         evidence = _evidence(fit)
-        price = problem.likelihood.cautious(fit.is_white).caution * math.log(problem.likelihood.samples)
+        price = 2 * fit.caution * math.log(problem.likelihood.readings / fit.caution)
         weakest = min(constants[len(speeds) :], key=lambda name: evidence.get(name, 0.0), default=None)
         if weakest is None or evidence.get(weakest, 0.0) > price:
             return fit.candidate

@@ -1,4 +1,4 @@
-"""The complexity penalty: what it takes to write a term down, in units of -2 log likelihood.
+"""The complexity penalty: what it takes to write a structure down, in units of -2 log likelihood.
 
 A term is spelt with a code in which all possible terms together have a probability of at most one. However many are
 tried, chance alone is then unlikely to get any of them in.
@@ -6,52 +6,74 @@ tried, chance alone is then unlikely to get any of them in.
 
 import functools
 import math
+from collections.abc import Mapping
+from dataclasses import dataclass
 
 import numpy as np
 
 from symplant.base.arrays import Floats
 from symplant.expr import Expr
-from symplant.identification.candidate import CURVE, Candidate, Term, is_bracket, is_tunable
+from symplant.expr.tree import DELAY
+from symplant.identification.candidate import Candidate, Term, is_bracket, is_constant_name, is_tunable, names_in
+from symplant.identification.curves import SHAPES
 
 _GLANCES = 400  # at a signal, to count how often it crosses its range; more would count its noise
-_ARITHMETIC_NATS = math.log(4)  # one of a product, a square, a cube and a sum
-_FUNCTION_NATS = math.log(12)  # one of the dozen or so other functions
+ARITHMETIC_NATS = math.log(4)  # one of a product, a square, a cube and a sum
+FUNCTION_NATS = math.log(12)  # one of the dozen or so other functions
+_STATE_NATS = math.log(6)  # one of the roles
+_DOUBT = 3.0  # times its price: what a term pays for reading a signal that only drifts
+_MISSING_STATE = 1e9
 
 
 @functools.lru_cache(maxsize=65_536)
 def spelling(body: Expr, angles: frozenset[str]) -> tuple[float, frozenset[str], int, int]:
     """The nats for a term's functions, the signals that it reads, how often it reads one, and the numbers in it."""
-    if body.is_variable and body.name.startswith(" "):
-        return 0.0, frozenset(), 0, 1
-    if body.is_variable or is_bracket(body):
-        leaf = body.args[0] if body.args else body
-        return math.log(1 + abs(leaf.shift)), frozenset([leaf.name]), 1, 0
+    if body.is_variable:
+        if is_constant_name(body.name):
+            return 0.0, frozenset(), 0, 1
+        return math.log(1 + abs(body.shift)), frozenset([body.name]), 1, 0
+    if is_bracket(body):
+        return spelling(body.args[0], angles)
+    if body.op in SHAPES or body.op == DELAY:
+        nats, signals, reads, _ = spelling(body.args[0], angles)
+        return nats + FUNCTION_NATS, signals, reads, len(body.args) - (1 if body.op == DELAY else 3)
     if body.op == "mul" and body.args[1].op == "abs" and body.args[1].args[0] is body.args[0]:
         return spelling(body.args[1], angles)  # a signed square is one function
     if body.op == "min" and body.args[0].op == "max" and not spelling(body.args[1], angles)[2]:
         return spelling(body.args[0], angles)  # and so is a saturation
     if body.is_constant:
         return 0.0, frozenset(), 0, is_tunable(body)
+    return _spelling_of_call(body, angles)
+
+
+def _spelling_of_call(body: Expr, angles: frozenset[str]) -> tuple[float, frozenset[str], int, int]:
     nats, signals, reads, numbers = zip(
         *(spelling(arg, angles) for arg in body.args[: 1 if body.op == "pow" else 2]), strict=True
     )
     is_free = body.op == "radians" or (
         len(reads) == 2 and 0 in reads and (body.op in ("add", "sub", "mul") or not any(numbers))
     )
-    own = 0.0 if is_free else _ARITHMETIC_NATS if body.op in ("add", "sub", "mul", "square", "cube") else _FUNCTION_NATS
+    is_arithmetic = body.op in ("add", "sub", "mul", "square", "cube")
+    of_call = 0.0 if is_free else ARITHMETIC_NATS if is_arithmetic else FUNCTION_NATS
     if body.op == "pow" and body.args[1].is_constant and body.args[1].value.is_integer():
-        own = _ARITHMETIC_NATS * abs(body.args[1].value)
+        of_call = ARITHMETIC_NATS * abs(body.args[1].value)
     if body.op in ("sin", "cos"):
         # A wave is how an angle enters at all. For any other signal it also claims that the unit is the radian.
-        own = 0.0 if signals[0] <= angles else own + _ARITHMETIC_NATS
-    return own + sum(nats), frozenset().union(*signals), sum(reads), sum(numbers)
+        of_call = 0.0 if signals[0] <= angles else of_call + ARITHMETIC_NATS
+    return of_call + sum(nats), frozenset().union(*signals), sum(reads), sum(numbers)
+
+
+@functools.lru_cache(maxsize=65_536)
+def _nats(body: Expr, angles: frozenset[str], choices: int) -> float:
+    nats, signals, reads, _ = spelling(body, angles)
+    naming = len(signals) * math.log(choices + 1) + (reads - len(signals)) * math.log(len(signals) + 1)
+    return nats + max(naming, math.log(choices + 1))
 
 
 def term_price(body: Expr, angles: frozenset[str], choices: int, samples: float) -> float:
     """For an equation that may read so many signals. Each number costs its digits, as in Schwarz's criterion."""
-    nats, signals, reads, numbers = spelling(body, angles)
-    naming = len(signals) * math.log(choices + 1) + (reads - len(signals)) * math.log(len(signals) + 1)
-    return (1 + numbers) * math.log(samples) + 2 * (nats + max(naming, math.log(choices + 1)) + numbers)
+    numbers = spelling(body, angles)[3]
+    return (1 + numbers) * math.log(samples) + 2 * (_nats(body, angles, choices) + numbers)
 
 
 def menu_price(choices: int, samples: float) -> float:
@@ -59,8 +81,67 @@ def menu_price(choices: int, samples: float) -> float:
     return math.log(samples) + 2 * math.log(choices + 1)
 
 
-def independent_looks(course: Floats) -> float:
-    """How many independent values a signal takes: two for each crossing of its range, and any number if it is fast."""
+@dataclass(frozen=True)
+class Prices:
+    """On one log, whose errors count as so many independent samples."""
+
+    samples: float
+    angles: frozenset[str]
+    choices: int  # of a signal
+    drifting: frozenset[str]  # the states that take too few independent values to tell a term from a slow disturbance
+    hidden_count: int | None  # that the user has asked for
+    forms: Mapping[str, float]  # the prices of difference equations, and of past states in them
+
+    @property
+    def number(self) -> float:
+        return math.log(self.samples)
+
+    @property
+    def constant(self) -> float:
+        """One that is no weight."""
+        return self.number + 2
+
+    @property
+    def signal(self) -> float:
+        return 2 * math.log(self.choices + 1)
+
+    def numbers_in(self, body: Expr) -> int:
+        return sum(node.is_constant and is_tunable(node) for node in body.nodes() if body.op != "pow")
+
+    def of_states(self, count: int) -> float:
+        missing = 0 if self.hidden_count is None else abs(self.hidden_count - count)
+        return count * (2 * _STATE_NATS + self.signal) + _MISSING_STATE * missing
+
+    def doubt(self, candidate: Candidate, term: Term) -> float:
+        """A state's own decay is not in doubt, since nearly every machine has one."""
+        if not self.drifting or term.body in (
+            candidate.signal(leaf) for leaf in term.body.variables() if leaf.name == term.slot
+        ):
+            return 1.0
+        return _DOUBT if any(name in self.drifting for name in _levels_in(term.body)) else 1.0
+
+    def of_term(self, candidate: Candidate, term: Term) -> float:
+        """Without its inner constants, which other terms may share."""
+        if term.is_fixed:
+            return 2 * spelling(term.body, self.angles)[0] + (self.signal if term.body.op in SHAPES else 0.0)
+        if term.is_kept:
+            return self.number
+        if term.slot in candidate.menus:
+            return menu_price(len(candidate.menus[term.slot]), self.samples)
+        return self.doubt(candidate, term) * (self.number + 2 * _nats(term.body, self.angles, self.choices))
+
+    def of(self, candidate: Candidate) -> float:
+        template = candidate.template
+        price = sum(self.of_term(candidate, term) for term in candidate.terms) + self.of_states(len(candidate.roles))
+        price += self.constant * sum(not constant.is_fixed for constant in candidate.constants)
+        if not template.continuous:
+            has_past = any(leaf.shift and leaf.name in template.states for leaf in candidate.memory)
+            price += self.forms["past states" if has_past else "differences"]
+        return price
+
+
+def independent_values(course: Floats) -> float:
+    """How many a signal takes: two for each crossing of its range, and any number if it is fast."""
     glances = course[:: 1 + len(course) // _GLANCES]
     glances = glances[np.isfinite(glances)]
     if len(glances) < 2 or (span := np.ptp(glances)) == 0:
@@ -71,41 +152,9 @@ def independent_looks(course: Floats) -> float:
     return 2 * crossings / unseen if unseen > 0 else math.inf
 
 
-def doubts(term: Term, candidate: Candidate, angles: frozenset[str]) -> frozenset[str] | None:
-    """The signals whose slowness casts doubt on a term.
-
-    None for what nearly every machine has: a state's own decay, a plain input or hidden state, and a sensor's curve.
-    A state's other losses are common enough not to suffer from its slowness.
-    """
-    template, (names, has_wave) = candidate.template, _read_by(term.body)
-    is_linear = term.body.is_variable or is_bracket(term.body)
-    own = {
-        name
-        for name in names
-        if name == term.slot or (name in template.dynamic and template.change(name).name == term.slot)
-    }
-    if has_wave or (len(names) > 1 and names != own):
-        return names - angles
-    if not names:
-        return None if is_linear or not term.body.variables() else names
-    name, is_own = min(names), names == own
-    is_curve = term.slot == CURVE or (term.slot in template.outputs and name in template.hidden)
-    # Growth beside a curve of the same state is part of a series. Alone it is no odder than curves that mimic it.
-    is_alone = not any(
-        other.body != term.body and name in _read_by(other.body)[0] for other in candidate.in_slot(term.slot)
-    )
-    if is_own and (not is_linear or (is_alone and term.weight > 0)):
-        return frozenset()
-    is_decay = is_own and term.weight <= 0
-    return None if is_decay or is_curve or (is_linear and name not in template.states) else names - angles
-
-
 @functools.lru_cache(maxsize=65_536)
-def _read_by(body: Expr) -> tuple[frozenset[str], bool]:
-    """The signals whose level it reads, and whether it has a sine or a cosine."""
+def _levels_in(body: Expr) -> frozenset[str]:
+    """The signals whose level it reads. A change in time is a speed."""
     if is_bracket(body) and body.args[1].is_variable:
-        return frozenset(), False  # a change in time is a speed
-    if not body.args:
-        return frozenset([body.name] * (body.is_variable and not body.name.startswith(" "))), False
-    names, waves = zip(*map(_read_by, body.args), strict=True)
-    return frozenset().union(*names), any(waves) or body.op in ("sin", "cos")
+        return frozenset()
+    return frozenset().union(*map(_levels_in, body.args)) if body.args else frozenset(names_in(body))

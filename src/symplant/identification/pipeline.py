@@ -1,29 +1,29 @@
-"""The one way from prepared data to a model: propose, estimate, select and validate."""
+"""The one way from prepared data to a model: search, estimate on all rows, and remark on the result."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
 
 from symplant.base.errors import SymplantError
-from symplant.base.workers import Deadline, alongside, sharing, spread
+from symplant.base.workers import Deadline, alongside, sharing
 from symplant.estimation.from_rest import Trail
 from symplant.estimation.warmup import with_start_noise
-from symplant.identification import hidden
 from symplant.identification.brief import Brief
-from symplant.identification.candidate import ONE, Candidate, Term
+from symplant.identification.candidate import Candidate, Role
+from symplant.identification.choosing import Chooser, tracked
 from symplant.identification.cleaning.excerpts import SEARCH_ROWS, decimated, decimation, excerpt
 from symplant.identification.cleaning.preparation import Prepared
-from symplant.identification.conservation import conserving, with_noticed
+from symplant.identification.climbing import Search, begun
+from symplant.identification.conservation import with_noticed
 from symplant.identification.constraints import Priors
-from symplant.identification.criterion import usual_horizon
+from symplant.identification.criterion import Criterion, usual_horizon
 from symplant.identification.feedback import loops
 from symplant.identification.finishing import (
     SLIPS,
     Final,
     alternative,
-    as_fitted,
     hidden_ranges,
     in_simulation,
     on_all_rows,
@@ -31,21 +31,20 @@ from symplant.identification.finishing import (
     on_rows,
     slips,
 )
+from symplant.identification.front import front_of
 from symplant.identification.library import Library
-from symplant.identification.linearised import Linearised
-from symplant.identification.moves import first_moves
-from symplant.identification.problem import AS_IT_IS, Problem
-from symplant.identification.refitting import first_estimate
+from symplant.identification.problem import AS_IT_IS, Fit, Problem
+from symplant.identification.refitting import better_in_simulation, first_estimate
 from symplant.identification.remarks import remarks
-from symplant.identification.result import Alternative, Result
-from symplant.identification.structures import Structures
-from symplant.identification.tidying import simplifications, tidied, written_out
-from symplant.identification.validation import Entry, Validation
+from symplant.identification.result import Result
+from symplant.identification.starts.field import Field
+from symplant.identification.tidying import written_out
+from symplant.identification.validation import Errors, Validation
 from symplant.priors.constrained_fit import REPAIRS, no_model
 from symplant.statespace.system import System
 
 _SEARCH_WINDOWS = 100  # of the usual horizon, which tell the structures apart
-_SMALLER_MODELS = 7
+_MUCH_BETTER = 0.6  # of the error
 
 
 @dataclass(frozen=True)
@@ -86,25 +85,23 @@ class Pipeline:
             and settings.hidden_count == 0
             and not self.brief.start
         )
-        return Validation(problem, settings.is_form_open, has_lead=not is_short)
+        return Validation(problem, has_lead=not is_short)
 
     def identified(self) -> Result:
-        brief = replace(self.brief, allows_discrete=self.brief.allows_discrete and self.stride == 1)
-        structures = Structures(self.validation, brief)
-        if not (entries := structures.explore()):
+        brief, validation = (
+            replace(self.brief, allows_discrete=self.brief.allows_discrete and self.stride == 1),
+            self.validation,
+        )
+        if (choice := Chooser(validation, brief).choice()) is None:
             raise self._failure()
-        entries, conserved = conserving(self.validation, brief, entries)
-        if not entries:
-            raise self._failure()
-        best = self.validation.ranked(entries)[0]
-        entries += self._variants(best)
-        ranked = self._sound(entries)
-        best = self._simplified(self._chosen(ranked))
-        is_unfinished = best.final is best.fit and self.validation.problem.is_closed_loop
-        finished = self.finished(self.validation.finished(best.fit) if is_unfinished else best)
-        result = with_noticed(finished, conserved, self.priors.dt)
-        missing = self._missing_state(best) if brief.settings.hidden is None and brief.settings.continuous else ()
-        front = self._front([entry for entry in ranked if entry is not best], best, result.chosen)
+        best = tracked(validation, choice.fit)
+        horizon = validation.horizon(best)
+        errors = validation.errors(best.candidate, horizon)
+        result = with_noticed(self.finished(best, choice.fit.criterion, errors=errors), choice.noticed, self.priors.dt)
+        missing = (
+            self._missing_state(best, errors) if brief.settings.hidden is None and brief.settings.continuous else ()
+        )
+        front = front_of(choice, best, errors, result.chosen, horizon, self.stride)
         baseline = next((point for point in front if "linear" in point.kind), None)
         return replace(result, front=front, baseline=baseline, notes=(*result.notes, *missing))
 
@@ -126,29 +123,36 @@ class Pipeline:
         settled = Candidate(tracking.system, with_start_noise(tracking), trail=Trail.of(tracking))
         if (fit := problem.fit(settled, problem.likelihood, AS_IT_IS)) is None:
             raise no_model(self.priors.hard_statements)
-        entry = self.validation.finished(fit, final.is_white)
-        return self.finished(entry, is_named, ready=final if entry.final is fit else None)
+        if (simulated := better_in_simulation(self.validation, fit, final.is_white)) is None:
+            return self.finished(fit, fit.criterion, is_named, ready=final)
+        return self.finished(replace(fit, candidate=simulated.candidate), simulated.criterion, is_named)
 
     def finished(
-        self, entry: Entry, is_named: bool = False, last: Final | None = None, ready: Final | None = None
+        self,
+        fit: Fit,
+        criterion: Criterion,
+        is_named: bool = False,
+        last: Final | None = None,
+        ready: Final | None = None,
+        errors: Errors | None = None,
     ) -> Result:
-        """Estimate the constants on all rows, unless the `last` estimate is given, and add the notes.
+        """Estimate the constants on all rows by the criterion, unless the `last` estimate is given, and add the notes.
 
-        One that is `ready` serves unless rows are set aside or it breaks a prior.
+        One that is `ready` serves unless rows are set aside or it breaks a prior. `errors` are the fit's, if known.
         """
         prepared, searched = self.prepared, self.validation.problem
         # A model that had to be fitted in simulation is wrong, so its gross errors may be its own.
-        may_show_slips = searched.data is prepared.data and last is None and entry.final.predictions.windows is None
+        may_show_slips = searched.data is prepared.data and last is None and not criterion.is_simulation
         # An estimated start leaves no gross errors of its own at the beginning of a recording.
-        source = ready.tracking.filter if ready else entry.fit.predictions
+        source = ready.tracking.filter if ready else fit.predictions
         if may_show_slips and len(slipped := slips(searched.data, source.errors, source.innovations)):
             prepared, ready = prepared.broken_at(slipped, SLIPS), None
-        plain = on_rows(written_out(entry.final) if entry.candidate.slots else entry.candidate, self.stride)
+        plain = on_rows(written_out(fit) if fit.candidate.slots else fit.candidate, self.stride)
         problem = on_all_rows(searched, prepared.data, plain.system, self.brief.settings.seed)
-        horizon, jobs = self.validation.common_horizon([entry]), self.brief.settings.jobs
+        horizon, jobs = self.validation.horizon(fit), self.brief.settings.jobs
         for _ in range(REPAIRS + 1):
             with sharing(jobs):
-                final, ready = last or ready or self._final(problem, plain, entry), None
+                final, ready = last or ready or self._final(problem, plain, fit, criterion), None
                 chosen = alternative(final, horizon * self.stride, is_named, jobs)
             assert chosen.noise is not None
             if not (outcome := self.priors.check(chosen.equations.numeric, chosen.noise.usual)).broken:
@@ -156,8 +160,10 @@ class Pipeline:
             self.priors.counterexamples.append(outcome.counterexamples)
         else:
             raise no_model([], outcome.broken)
-        unsaid = remarks(searched, problem.data, final, chosen, horizon * self.stride, bool(entry.fit.candidate.slots))
-        notes, errors = alongside(lambda: tuple(unsaid), lambda: self.validation.errors(entry, horizon), jobs)
+        unsaid = remarks(searched, problem.data, final, chosen, horizon * self.stride, bool(fit.candidate.slots))
+        notes, errors = alongside(
+            lambda: tuple(unsaid), lambda: errors or self.validation.errors(fit.candidate, horizon), jobs
+        )
         optimism = np.ones(len(problem.data.states)) if errors is None or last is not None else errors.optimism
         ranges = hidden_ranges(final.tracking)
         return Result(
@@ -170,17 +176,17 @@ class Pipeline:
             priors=outcome.statuses,
         )
 
-    def _final(self, problem: Problem, plain: Candidate, entry: Entry) -> Final:
-        """On the criterion that the search ended with."""
-        if (like := entry.final.predictions).windows is None or like.weights is None:
-            # Loads would only take up the flaws of learnt equations whose errors are far from white.
-            final = on_likelihood(problem, plain, self.brief.settings.jobs, self.is_written or entry.fit.is_white)
+    def _final(self, problem: Problem, plain: Candidate, fit: Fit, like: Criterion) -> Final:
+        jobs = self.brief.settings.jobs
+        if like.memory:
+            final = in_simulation(problem, plain, replace(problem.likelihood, memory=like.memory * self.stride), jobs)
+        elif like.weights is not None:
+            criterion = Validation(problem, self.validation.has_lead).criterion(like.horizon * self.stride)
+            final = in_simulation(problem, plain, replace(criterion, weights=like.weights / self.stride), jobs)
         else:
-            validation = Validation(problem, has_lead=self.validation.has_lead)
-            criterion = validation.criterion(int(like.windows.lengths.max()) * self.stride)
-            is_validated = problem is self.validation.problem and not (self.is_written or self.priors.counterexamples)
-            criterion = replace(criterion, weights=like.weights / self.stride)
-            final = in_simulation(problem, plain, criterion, is_validated, self.brief.settings.jobs)
+            # Loads would only take up the flaws of learnt equations whose errors are far from white.
+            has_loads = any(role is Role.LOAD for role, _ in fit.candidate.roles.values())
+            final = on_likelihood(problem, plain, jobs, self.is_written or (fit.is_white and not has_loads))
         if final is None:
             raise self._failure()
         return final
@@ -191,150 +197,17 @@ class Pipeline:
         count = self.brief.settings.hidden_count
         return SymplantError(f"the log does not show {count} hidden states; ask for fewer, or leave their number open")
 
-    def _variants(self, best: Entry) -> list[Entry]:
-        """Smaller models, with and without offsets, and those that keep to the soft priors."""
-        validation, problem = self.validation, self.validation.problem
-        if problem.deadline.is_past():
-            return []
-        candidate = best.candidate
-        starts = Linearised(problem, best.final, ()).eliminations()
-        starts = (
-            [
-                starts[place]
-                for place in dict.fromkeys(
-                    np.rint(len(starts) - np.geomspace(1, len(starts), _SMALLER_MODELS)).astype(int)
-                )
-            ]
-            if starts
-            else []
-        )
-        if not best.is_adequate and len(candidate.offered) == 1:
-            starts += [
-                own.with_terms([*own.terms, Term(name, ONE)])
-                for own in starts
-                for name in own.offered
-                if len(own.terms) < 5 and all(term.body != ONE for term in own.terms)
-            ]
-        tasks = [
-            (
-                validation,
-                replace(own.pruned(), noise=hidden.loosened(own, problem.data) if best.is_adequate else own.noise),
-            )
-            for own in starts
-        ]
-        if self.priors.has_soft:
-            tasks.append((replace(validation, problem=replace(problem, meets_soft=True)), candidate))
-        found = spread(lambda task: task[0].settled(task[1], best), tasks, self.brief.settings.jobs)
-        return [entry for entry in found if entry and self.brief.admits(entry.candidate)]
-
-    def _sound(self, entries: Sequence[Entry]) -> list[Entry]:
-        """In their order, from the best that holds the priors and does not diverge."""
-        ranked = self.validation.ranked(entries)
-        holding = (place for place, entry in enumerate(ranked) if self._holds(entry, place == 0))
-        first = None
-        for place in holding:
-            first = place if first is None else first
-            if self.validation.is_bounded(ranked[place]):
-                return ranked[place:]
-        if first is None:
-            raise self._failure()
-        return ranked[first:]
-
-    def _holds(self, entry: Entry, may_be_repaired: bool = False) -> bool:
-        system = entry.final.estimate.system
-        return may_be_repaired or not self.priors.check(system.numeric, entry.final.estimate.noise.usual).broken
-
-    def _level(self, entry: Entry, horizon: int) -> float:
-        errors = self.validation.errors(entry, horizon)
-        return np.inf if errors is None else float(np.mean(np.log(errors.rmse**2 + self.validation.problem.floors)))
-
-    def _chosen(self, ranked: Sequence[Entry]) -> Entry:
-        """The first, unless the best linear model validates better.
-
-        Equations in past samples are no physics at any length, so among those the validation error alone decides.
-        """
-        validation = self.validation
-        horizon, best = validation.common_horizon(ranked), ranked[0]
-        if validation.is_beyond_doubt(best):
-            return best
-        rivals = [next((entry for entry in ranked if entry.candidate.system.is_linear and self._holds(entry)), best)]
-        if best.candidate.has_history and best.final is not best.fit:
-            rivals += [entry for entry in ranked if entry.candidate.has_history]
-        better = (entry for entry in rivals if self._level(entry, horizon) < self._level(best, horizon))
-        ordered = sorted(better, key=lambda entry: self._level(entry, horizon))
-        return next((entry for entry in ordered if validation.is_bounded(entry) and self._holds(entry)), best)
-
-    def _simplified(self, entry: Entry) -> Entry:
-        for _ in range(len(entry.candidate.template.signals) + 1):
-            tries = (self.validation.settled(own, entry) for own in simplifications(entry.final))
-            simpler = next(
-                (own for own in tries if own and self.validation.ranked([own, entry])[0] is own and self._holds(own)),
-                None,
-            )
-            if simpler is None:
-                break
-            entry = simpler
-        return entry
-
-    def _missing_state(self, best: Entry) -> Iterator[str]:
+    def _missing_state(self, best: Fit, errors: Errors | None) -> Iterator[str]:
         """One look at what a hidden state would do, for a user who asked for differential equations alone."""
-        if best.is_adequate or self.validation.problem.deadline.is_past():
+        validation, problem = self.validation, replace(self.validation.problem, priors=Priors())
+        if best.is_adequate or problem.deadline.is_past() or self.brief.start:
             return
-        horizon = self.validation.common_horizon([best])
-        trials = spread(
-            self.validation.sketched,
-            list(first_moves(self.validation.problem, best.final, False, self.brief.delays)),
-            self.brief.settings.jobs,
-        )
-        better = min(filter(None, trials), key=lambda entry: self._level(entry, horizon), default=None)
-        if (
-            better is not None
-            and (ratio := np.exp((self._level(better, horizon) - self._level(best, horizon)) / 2)) < 0.6
-        ):
-            names = ", ".join(better.candidate.template.hidden)
-            yield f"a state seems to be missing: with {names} the error falls to {ratio:.0%}; try --hidden auto"
-
-    def _front(self, others: Sequence[Entry], best: Entry, chosen: Alternative) -> tuple[Alternative, ...]:
-        """Each point is more accurate than all smaller ones, the best of its kind, or nearer to the soft priors."""
-        validation, problem = self.validation, self.validation.problem
-        horizon, entries = validation.common_horizon([best]), [best, *others]
-        entries = [entry for entry in entries if entry is best or validation.errors(entry, horizon) is not None]
-        sizes = {entry: tidied(entry.candidate).size for entry in entries}
-        kinds = {"linear": [entry for entry in entries if entry.candidate.system.is_linear]}
-        if self.brief.settings.is_form_open:
-            kinds["differential"] = [entry for entry in entries if entry.candidate.template.continuous]
-        marks = {kind: next(filter(self._holds, own), None) for kind, own in kinds.items()}
-
-        def objectives(entry: Entry) -> np.ndarray:
-            soft = self.priors.soft_violations(entry.final.estimate.system.numeric, entry.final.estimate.noise.usual)
-            return np.array([sizes[entry], self._level(entry, horizon), sum(soft.values())])
-
-        kept = list(dict.fromkeys([best, *filter(None, marks.values())]))
-        for entry in sorted(entries, key=lambda own: tuple(objectives(own))):
-            is_beaten = any(
-                np.all(objectives(other) <= objectives(entry) * [1, 1, 2] + [0, 0.02, 1e-12]) for other in kept
-            )
-            if not is_beaten and self._holds(entry):
-                kept.append(entry)
-
-        def point(entry: Entry) -> Alternative | None:
-            found, errors = chosen, validation.errors(entry, horizon)
-            if entry is not best:
-                plain, like = written_out(entry.final), entry.final.predictions
-                criterion = replace(problem.likelihood, windows=like.windows, weights=like.weights)
-                if (fit := problem.as_it_is(plain, criterion)) is None:
-                    return None
-                found = alternative(as_fitted(problem, fit, criterion), horizon)
-                found = found._replace(
-                    equations=on_rows(Candidate(found.equations, plain.noise), self.stride).template,
-                    warmup=(found.warmup - 1) * self.stride + 1,
-                    precision=found.precision and replace(found.precision, correlations=None),
-                )
-            rmse = np.full(len(problem.data.states), np.inf) if errors is None else errors.rmse
-            kind = " and ".join(kind for kind, mark in marks.items() if mark is entry)
-            return found._replace(
-                errors=dict(zip(problem.data.states, rmse.tolist(), strict=True)), kind=f"best {kind}" * bool(kind)
-            )
-
-        points = {found.equations: found for found in reversed(spread(point, kept, self.brief.settings.jobs)) if found}
-        return tuple(sorted(points.values(), key=lambda own: own.equations.size))
+        brief = replace(self.brief, settings=replace(self.brief.settings, hidden="auto"))
+        search = Search(replace(validation, problem=problem), brief, problem.likelihood)
+        climbs = (begun(search, start) for start in Field(problem, brief).starts() if start.roles)
+        steps = (climb.last for climb in climbs if climb)
+        if (step := min(steps, key=lambda step: search.score(step, best.caution), default=None)) is not None:
+            level = validation.level(validation.errors(step.candidate, validation.horizon(best)))
+            if (ratio := np.exp((level - validation.level(errors)) / 2)) < _MUCH_BETTER:
+                names = ", ".join(step.candidate.template.hidden)
+                yield f"a state seems to be missing: with {names} the error falls to {ratio:.0%}; try --hidden auto"

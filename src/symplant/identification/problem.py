@@ -12,26 +12,32 @@ from symplant.base.workers import Deadline
 from symplant.estimation.data import Data
 from symplant.estimation.from_rest import Trail, from_rest
 from symplant.estimation.gauss_newton import Bounds, Constraints, bounds_of
+from symplant.estimation.likelihood import Likelihood, Point
+from symplant.estimation.noise import Noise
 from symplant.estimation.optimiser import Effort, Estimate, Tuning, maximised
 from symplant.estimation.predictions import Predictions
-from symplant.estimation.residuals import FAINT, LAGS, WHITE, are_white
+from symplant.estimation.residuals import FAINT, LAGS, WHITE, are_white, lasting
 from symplant.estimation.simulation import simulated
 from symplant.estimation.steps import Damped
 from symplant.expr import Expr
-from symplant.identification.candidate import CURVE, Candidate, Term
+from symplant.identification.candidate import Candidate, Role
 from symplant.identification.constraints import Priors
-from symplant.identification.criterion import CAUTION, Criterion
+from symplant.identification.criterion import Criterion
 from symplant.identification.feedback import Loop
 from symplant.identification.known_terms import with_mirror_images, with_plain_terms
 from symplant.identification.library import Library
-from symplant.identification.penalty import doubts, independent_looks, menu_price, term_price
+from symplant.identification.penalty import independent_values
 from symplant.realtime.kalman import OUTLIER
-from symplant.search.problem import DEFAULT_TERMS
 from symplant.statespace.system import System
 
-AS_IT_IS, ROUGH, BRISK, FINE = Effort(0, 1.0), Effort(3, 1.0), Effort(7, 3.0), Effort(12, 0.5)
+AS_IT_IS, ROUGH, BRISK = Effort(0, 1.0), Effort(3, 1.0), Effort(7, 3.0)
 _TRACE = 2e-3  # of the squared steps: a disturbance that only makes up for the filter's own linearisation
-_USUAL_CANCELLATION = 3.0  # as between the terms of a double well
+# No model is right, so with more rows ever smaller flaws would pay for a term. Errors count as no more independent ones
+# than these, if they are white and if they are not.
+_MOST_WHITE, _MOST_COLOURED = 2_000, 700
+_FIRST_ERROR = 0.05  # of a signal's variance
+_FEW_VALUES = 10
+_FEWEST_SAMPLES = 50  # or a slow filter's errors would pay for no term at all
 
 
 @dataclass(frozen=True, eq=False)
@@ -40,9 +46,10 @@ class Fit:
     estimate: Estimate  # of the filter through all rows
     predictions: Predictions
     cost: float  # as if every reading had been scored, and with the charge for soft priors
-    plain_cost: float  # without those
     has_converged: bool
+    criterion: Criterion
     may_feed_through: bool = False  # an input seems to act within its own row, rather than to answer to that row
+    furthest: list[float] = field(default_factory=list)  # of its free run from the log, once that is known
 
     @cached_property
     def is_outlier(self) -> np.ndarray:
@@ -53,21 +60,31 @@ class Fit:
         return are_white(self.predictions.innovations)
 
     @cached_property
+    def caution(self) -> float:
+        """How many of its errors count as one that is independent."""
+        readings = self.criterion.readings
+        least = readings / (_MOST_WHITE if self.is_white else _MOST_COLOURED)
+        if not self.criterion.memory:
+            return max(least, 1.0)
+        return max(min(float(np.mean(lasting(self.predictions.innovations))), readings / _FEWEST_SAMPLES), least, 1.0)
+
+    @cached_property
     def is_adequate(self) -> bool:
-        """Whether sensor noise alone explains the errors: they are white, owe nothing to the inputs, and the filter
-        needs no disturbances."""
+        """Whether sensor noise and the loads explain the errors: they are white, owe nothing to the inputs, and the
+        filter needs no other disturbances."""
         source, noise = self.predictions, self.estimate.noise
         if source.windows or not self.is_white or self._follows_inputs():
             return False
         span = self.estimate.data.dt if self.estimate.system.continuous else 1.0
-        if all(noise.process[name] * span <= _TRACE * np.mean(np.diff(own) ** 2) for name, own in self.courses.items()):
+        moves = {name: course for name, course in self.courses.items() if self.candidate.role_of(name) is not Role.LOAD}
+        if all(noise.process[name] * span <= _TRACE * np.mean(np.diff(course) ** 2) for name, course in moves.items()):
             return True
-        calm = replace(noise, process={name: 1e-3 * variance for name, variance in noise.process.items()})
+        calm = replace(noise, process={**noise.process, **{name: 1e-3 * noise.process[name] for name in moves}})
         found = self.estimate
         likelihood, point = from_rest(
             found.system, found.data, calm, ~source.is_scored, self.candidate.trail, found.filter.may_be_stiff
         )
-        bar = self.plain_cost + WHITE + FAINT * source.is_scored.sum()
+        bar = found.cost + WHITE + FAINT * source.is_scored.sum()
         return bool(likelihood.evaluate(point, bar)[0] < bar)
 
     def _follows_inputs(self) -> bool:
@@ -91,24 +108,6 @@ class Fit:
             return {}
         glances = np.array([course[:: 1 + len(course) // 500] for course in self.courses.values()])
         return dict(zip(self.courses, map(tuple, np.quantile(glances, [0.02, 0.98], axis=1).T.tolist()), strict=True))
-
-    @cached_property
-    def lost_digits(self) -> float:
-        """In nats: the further digits that weights need where several terms in one signal nearly cancel."""
-        groups: dict[tuple[str, Expr], list[Term]] = {}
-        for term in self.candidate.free_terms:
-            if len(leaves := self.candidate.numeric(term.body).variables()) == 1:
-                groups.setdefault((term.slot, leaves[0]), []).append(term)
-        nats = 0.0
-        for terms in (own for own in groups.values() if len(own) > 1):
-            parts = np.nan_to_num(self.predictions.evaluate([term.weight * term.body for term in terms]))
-            ratio = parts.std(axis=1).sum() / (parts.sum(axis=0).std() + 1e-300)
-            nats += len(terms) * math.log(max(np.nan_to_num(ratio) / _USUAL_CANCELLATION, 1.0))
-        return nats
-
-    @cached_property
-    def looks(self) -> dict[str, float]:
-        return {name: independent_looks(course) for name, course in self.courses.items()}
 
 
 @dataclass(frozen=True, eq=False)
@@ -143,6 +142,14 @@ class Problem:
         return any(loop.is_fed_back for loop in self.loops.values())
 
     @cached_property
+    def drifting(self) -> frozenset[str]:
+        """The states that cross their range too seldom to tell a term in them from a slow disturbance."""
+        courses = zip(self.data.states, self.data.measured.T, strict=True)
+        return frozenset(name for name, course in courses if independent_values(course) < _FEW_VALUES) - set(
+            self.data.periods
+        )
+
+    @cached_property
     def units(self) -> dict[str, float]:
         """The usual increment of each measured state."""
         moves = np.nan_to_num(np.diff(self.data.measured, axis=0)[self.data.follows[1:]])
@@ -169,8 +176,11 @@ class Problem:
 
     def as_it_is(self, candidate: Candidate, criterion: Criterion) -> Fit | None:
         """One run of the filter, in which nothing is tuned or checked."""
+        return self.with_noise_alone(candidate, criterion, AS_IT_IS)
+
+    def with_noise_alone(self, candidate: Candidate, criterion: Criterion, effort: Effort) -> Fit | None:
         values = np.array(candidate.system.values)
-        return self._estimated(candidate, criterion, AS_IT_IS, Bounds(values, values))
+        return self._estimated(candidate, criterion, effort, Bounds(values, values))
 
     def _estimated(self, candidate: Candidate, criterion: Criterion, effort: Effort, steps: Constraints) -> Fit | None:
         system, data, noise = candidate.system, self.likelihood.data, candidate.noise
@@ -178,14 +188,17 @@ class Problem:
         data = data.begun_again(-system.waiting_rows)  # with a wide spread, since the inputs so far were not known
         likelihood, point = from_rest(system, data, noise, ~is_scored, candidate.trail, self.is_written)
         if criterion.windows is None:
-            tuning = Tuning.NONE if self.is_noise_known or not effort.steps else Tuning.ALL
-            effort = effort._replace(tuning=tuning, may_be_far=False)
+            if criterion.memory:
+                effort = effort._replace(tuning=Tuning.IN_PROPORTION)
+                point = _slowed(likelihood, point, noise, criterion.memory)
+            else:
+                tuning = Tuning.NONE if self.is_noise_known or not effort.steps else Tuning.ALL
+                effort = effort._replace(tuning=tuning, may_be_far=False)
             found = maximised(likelihood, point, noise, effort, Damped(steps))
-            cost, has_converged, predictions = (
-                found.cost,
-                found.has_stopped,
-                Predictions(likelihood.filter, likelihood.filter, is_scored),
-            )
+            predictions = Predictions(likelihood.filter, likelihood.filter, is_scored)
+            cost, has_converged = found.cost, found.has_stopped
+            if criterion.memory and cost < math.inf:
+                cost -= _gain_of_sensors(found, predictions)
         else:
             point, cost, has_converged, predictions = simulated(
                 likelihood, point, criterion.windows, criterion.weights, effort, steps
@@ -196,12 +209,12 @@ class Problem:
         if not cost < math.inf:
             return None
         candidate = replace(candidate.with_values(found.system.values), noise=found.noise, trail=Trail.of(found))
-        return Fit(candidate, found, predictions, cost, cost, has_converged)
+        return Fit(candidate, found, predictions, cost, has_converged, criterion)
 
     def _fit(self, candidate: Candidate, criterion: Criterion, effort: Effort, steps: Constraints | None) -> Fit | None:
         priors, system = self.priors, candidate.system
         if priors.statements and steps is None:
-            steps = priors.constraints(candidate, self.units, self.meets_soft, criterion.samples * len(system.states))
+            steps = priors.constraints(candidate, self.units, self.meets_soft, criterion.readings * len(system.states))
         fit = self._estimated(candidate, criterion, effort, steps or bounds_of(system))
         if fit is None or _has_pole(fit):
             return None
@@ -214,50 +227,39 @@ class Problem:
         may_feed_through = any(loop.acts_at_once for loop in self.loops.values())
         return replace(fit, cost=cost, may_feed_through=may_feed_through) if cost < math.inf else None
 
-    def offers(self, fit: Fit, name: str) -> list[Expr]:
-        candidate = fit.candidate
-        if not candidate.offered[name] or (name in candidate.menus and not candidate.is_linear):
-            return list(candidate.menus.get(name, ()))
-        if candidate.is_linear:
-            return self.library.linear(candidate.offered[name])
-        present = [candidate.numeric(term.body) for term in candidate.in_slot(name)]
-        leaves, ranges = candidate.offered[name], {**self.library.ranges, **fit.ranges}
-        curved = [
-            leaf for leaf in leaves if name == CURVE or (name in candidate.template.outputs and leaf.name in fit.ranges)
-        ]
-        return self.library.plain(leaves, present, ranges) + self.library.curves(curved, ranges)
 
-    def price(self, fit: Fit, term: Term, criterion: Criterion) -> float:
-        """A slow disturbance can pass for any function of a slow signal, so such a term has to earn its price on as few
-        independent errors as that signal has independent values."""
-        candidate, factor = fit.candidate, criterion.caution
-        if candidate.has_history and criterion.windows and not criterion.compares_forms:
-            # Terms in past samples are no physics anyway, so more of them cost little in readability.
-            factor = math.sqrt(factor)
-        if criterion.doubts_slow_signals:
-            factor *= min(1.0, DEFAULT_TERMS / self.library.grammar.terms)
-        if term.is_kept or term.slot in candidate.menus:
-            return factor * menu_price(len(candidate.menus.get(term.slot, ())), criterion.samples)
-        angles = frozenset(self.data.periods)
-        if criterion.doubts_slow_signals and (names := doubts(term, candidate, angles)) is not None:
-            looks, samples = fit.looks | self._input_looks, criterion.samples * criterion.caution
-            slowness = (samples / looks.get(name, math.inf) for name in names if not candidate.is_linear)
-            factor = max(factor, CAUTION if term.body.args else 1.0, *slowness)
-        choices = len({leaf.name for leaf in candidate.offered.get(term.slot, ())})
-        return factor * term_price(term.body, angles, choices, criterion.samples)
+def with_large_errors(candidate: Candidate, data: Data) -> Candidate:
+    """As a start for a slow filter, to which its present noise would make every reading an outlier."""
+    sensor = dict(zip(data.states, (_FIRST_ERROR * data.deviations**2).tolist(), strict=True))
+    return replace(candidate, noise=replace(candidate.noise, sensor=sensor))
 
-    def penalty(self, fit: Fit, criterion: Criterion) -> float:
-        candidate = fit.candidate
-        numbers = len(candidate.template.hidden) + sum(own.name in candidate.structural for own in candidate.constants)
-        structure = criterion.caution * (numbers * math.log(criterion.samples) + 2 * fit.lost_digits)
-        return structure + sum(self.price(fit, term, criterion) for term in candidate.free_terms)
 
-    def score(self, fit: Fit, criterion: Criterion) -> float:
-        return fit.cost + self.penalty(fit, criterion)
+def _slowed(likelihood: Likelihood, point: Point, noise: Noise, memory: int) -> Point:
+    """With the disturbances under which the filter takes so many rows to follow the readings.
 
-    @cached_property
-    def _input_looks(self) -> dict[str, float]:
-        return dict(zip(self.data.inputs, map(independent_looks, self.data.applied.T), strict=True))
+    Its errors are then those of a simulation, but for an unstable or drifting state, which it holds on to.
+    """
+    source, count = likelihood.filter, len(likelihood.filter.system.dynamic)
+    system, data, sensors = source.system, source.data, point.variances[count:]
+    share = math.exp(float(np.mean(np.log(sensors / data.deviations**2))))
+    errors = [
+        noise.sensor.get(name, share * scale**2) for name, scale in zip(system.dynamic, source.scales, strict=False)
+    ]
+    process = (point.variances[:count] > 0) * np.array(errors) / memory**2 / (data.dt if system.continuous else 1.0)
+    cost, point = likelihood.evaluate(point._replace(variances=np.append(process, sensors)))
+    if cost < math.inf:
+        # Equations that amplify a disturbance would get a quicker filter than others.
+        weights = np.quantile(source.weights[:: 1 + len(data) // 200], 0.75, axis=0)
+        process /= max(memory * float(np.max((1 - sensors * weights**2) * (weights > 0))) / 2, 1.0) ** 2
+    return point._replace(variances=np.append(process, sensors))
+
+
+def _gain_of_sensors(found: Estimate, predictions: Predictions) -> float:
+    """Of the cost, if each sensor's variance were matched exactly to its errors."""
+    counts, sensors = predictions.is_scored.sum(axis=0), found.point.variances[-len(found.data.states) :]
+    squares = np.sum(predictions.innovations**2, axis=0) / np.maximum(counts, 1)
+    factors = np.maximum(squares, found.data.least_variances / sensors)
+    return float(counts @ (squares - squares / factors - np.log(factors)))
 
 
 def _is_predictable(system: System, data: Data) -> Bools:

@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from symplant.base.arrays import Floats, Ints
-from symplant.base.workers import distribute, spread, worker_count
+from symplant.base.workers import distribute, worker_count
 from symplant.estimation.optimiser import Estimate
 from symplant.estimation.smoothing import pushes_of, smoothed_states
 from symplant.estimation.terms import points_of, sampled
@@ -17,7 +17,7 @@ from symplant.expr.program import Program
 from symplant.identification.candidate import ONE, Candidate, Term, slot
 from symplant.identification.cleaning.excerpts import favouring_rare
 from symplant.identification.library import terms_of
-from symplant.identification.problem import ROUGH, Fit, Problem
+from symplant.identification.problem import Fit, Problem
 from symplant.identification.settings import Settings
 from symplant.identification.weak_form import WeakForm
 from symplant.priors.algebra import without_point_switches
@@ -74,7 +74,7 @@ def smoothed_samples(problem: Problem, fit: Fit, rows: Ints | None = None) -> Sa
     known = (*system.state_vector, *map(variable, system.inputs), *system.variables())
     leaves = tuple(dict.fromkeys([*known, *offered, *(variable(each.name) for each in system.parameters)]))
     samples = Samples(leaves, points_of(found.filter, leaves, states)[:, rows], {})
-    for name in candidate.offered:
+    for name in (name for name in candidate.offered if name in candidate.slots):
         (signal, gain), *others = candidate.column(Term(name, ONE)).gains or [("", ONE)]
         if others or not signal:
             continue
@@ -154,13 +154,13 @@ def searched(
     return found
 
 
-def proposed(problem: Problem, fit: Fit, is_adequate: bool, settings: Settings) -> tuple[list[Candidate], list[Term]]:
-    """Starts for another selection, and the terms that it may take.
+def proposed(problem: Problem, fit: Fit, settings: Settings) -> tuple[list[Candidate], list[Term]]:
+    """Candidates in which a slot has a formula of the symbolic search, and the terms of all its formulas.
 
     An equation that explains the log is searched only if it looks like a series for something shorter.
     """
-    candidate = replace(fit.candidate, is_linear=False)
-    is_settled = is_adequate and fit.is_outlier.mean() <= 1e-3 and settings.effort <= 1 and not settings.seconds
+    candidate = fit.candidate
+    is_settled = fit.is_adequate and fit.is_outlier.mean() <= 1e-3 and settings.effort <= 1 and not settings.seconds
     slots = [
         name
         for name, leaves in candidate.offered.items()
@@ -170,21 +170,17 @@ def proposed(problem: Problem, fit: Fit, is_adequate: bool, settings: Settings) 
         return [], []
     samples = smoothed_samples(problem, fit)
     formulas = searched(problem, fit, samples, [name for name in slots if name in samples.targets], settings)
-    best = _with_best_formulas(problem, fit, formulas, settings.jobs)
-    spares = [term for own in formulas.values() for formula in own for term in formula]
-    return [candidate, *[best.candidate] * (best is not fit)], spares
-
-
-def _with_best_formulas(problem: Problem, fit: Fit, formulas: dict[str, list[list[Term]]], jobs: int | None) -> Fit:
-    """Each slot in turn takes the formula that does best in its place, once its inner constants are tuned."""
-    criterion = problem.likelihood if fit.is_adequate else problem.likelihood.cautious(fit.is_white)
-    for name, own in formulas.items():
-        terms = (term for term in fit.candidate.terms if term.slot != name or term.is_kept or term.is_fixed)
-        kept = replace(fit.candidate, terms=tuple(terms), is_linear=False)
-        starts = [kept.with_new_terms(formula) for formula in own if not problem.deadline.is_past()]
-        fits = spread(lambda start: problem.fit(start, problem.likelihood, ROUGH), starts, jobs)
-        fit = min([fit, *filter(None, fits)], key=lambda one: problem.score(one, criterion))
-    return fit
+    starts = []
+    for name, found in formulas.items():
+        kept = candidate.with_terms(
+            term for term in candidate.terms if term.slot != name or term.is_kept or term.is_fixed
+        )
+        starts += [
+            kept.with_new_terms(formula).pruned()
+            for formula in found
+            if not any(term.is_fixed for term in candidate.in_slot(name))
+        ]
+    return starts, [term for found in formulas.values() for formula in found for term in formula]
 
 
 def penalty_rows_of(problem: Problem, candidate: Candidate, name: str, features: Sequence[Expr]) -> PenaltyRows | None:

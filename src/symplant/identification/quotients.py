@@ -10,7 +10,8 @@ import numpy as np
 
 from symplant.base.arrays import Floats
 from symplant.expr import Expr, call, number, variable
-from symplant.identification.candidate import ONE, Candidate, Term, from_origin, slot
+from symplant.identification.candidate import ONE, Candidate, Term, slot
+from symplant.identification.curves import from_origin, round_number_amid
 from symplant.identification.library import product
 from symplant.identification.penalty import term_price
 from symplant.identification.problem import Problem
@@ -34,7 +35,7 @@ class _Shape(NamedTuple):
 def _shapes(signal: Expr, feature: Expr, low: float, high: float) -> Iterator[_Shape]:
     if low > high / 2 > 0:
         # The law of Arrhenius, against its value amid the range, so that its two constants are nearly independent.
-        excess = from_origin(signal, round((low + high) / 2, -math.floor(math.log10(high - low))))
+        excess = from_origin(signal, round_number_amid((low + high) / 2, high - low))
         steepness = np.geomspace(0.5, 8, 6) * high / (high - low)
         yield _Shape(signal, lambda c: call("exp", c * excess / signal), steepness, ("exp", "div"), True)
     if feature == signal and low > 0.02 * high > 0:

@@ -13,9 +13,9 @@ import numpy as np
 from symplant.base.arrays import Floats
 from symplant.estimation.data import Data
 from symplant.expr import Expr, call, total, variable
-from symplant.identification import hidden
-from symplant.identification.candidate import ONE, Candidate, Term
-from symplant.identification.parts import UNEXPLAINED
+from symplant.identification import states
+from symplant.identification.candidate import ONE, Candidate, Hidden, Role, Term
+from symplant.identification.kinematics import UNEXPLAINED
 from symplant.identification.penalty import menu_price
 from symplant.identification.problem import ROUGH, Problem
 from symplant.identification.weak_form import SAMPLES, Choice, WeakForm, rate_of, sparse_fit
@@ -64,8 +64,14 @@ def with_rigid_body(problem: Problem, courses: Mapping[str, Floats], first: Cand
     )
     sources = list(map(variable, motors))
     if rows:
-        first = hidden.with_lags(first, sources, rows, data, is_shared=True)
-        sources = list(map(variable, first.template.hidden[-len(motors) :]))
+        first, time_constant = states.with_time_constant(first, rows, data)
+        for place, name in enumerate(motors):
+            first, lag = states.with_state(
+                first, Hidden(Role.LAG, name), float(np.nanvar(data.column(sources[place]))), data
+            )
+            first = states.following(first, lag.name, sources[place], time_constant)
+            noise = replace(first.noise, usual={**first.noise.usual, lag.name: first.noise.usual[name]})
+            first, sources[place] = replace(first, noise=noise, offered={**first.offered, lag.name: ()}), lag
     renamed = {variable(f"{name} {rows}"): source for name, source in zip(motors, sources, strict=True)}
     menus, terms = dict(first.menus), list(first.terms)
     for name, (bodies, choice) in fits[rows, power].items():
@@ -85,7 +91,7 @@ def _calmed(problem: Problem, body: Candidate) -> Candidate:
     A first candidate takes all movement for disturbance. These equations already explain most of it, and the noise of
     so many states would take more rounds to come down from there than an estimate gets.
     """
-    noise, is_open = body.noise, body.offered.keys() - body.menus.keys()
+    noise, is_open = body.noise, {name for name, leaves in body.offered.items() if leaves} - body.menus.keys()
     process = {name: own if name in is_open else _CALM * own for name, own in noise.process.items()}
     fit = problem.fit(replace(body, noise=replace(noise, process=process)), problem.likelihood, ROUGH)
     return fit.candidate if fit and fit.is_white else body

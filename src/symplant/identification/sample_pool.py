@@ -11,12 +11,12 @@ from symplant.base.arrays import Floats, Ints
 from symplant.base.errors import SymplantError, check_positive, suggest
 from symplant.estimation.data import Data
 from symplant.identification.candidate import ONE, Candidate, Term, slot
+from symplant.identification.choosing import Chooser, tracked
 from symplant.identification.cleaning.excerpts import favouring_rare
 from symplant.identification.cleaning.preparation import TooFewSamples
 from symplant.identification.pipeline import Pipeline
 from symplant.identification.proposals import formula_terms, penalty_rows_of, smoothed_samples
 from symplant.identification.settings import Settings
-from symplant.identification.structures import Structures
 from symplant.identification.tidying import tidied
 from symplant.priors.constrained_fit import no_model
 from symplant.priors.penalty_rows import PenaltyRows
@@ -144,16 +144,22 @@ def _outline(pipeline: Pipeline) -> Candidate:
     if has_orders and brief.settings.hidden_count == 0 and not first.template.hidden:
         return first
     quick = replace(brief, settings=replace(brief.settings, effort=_QUICK_EFFORT, seconds=None))
-    found = [entry.fit.candidate for entry in validation.ranked(Structures(validation, quick).explore())]
-    if not found:
+    if (choice := Chooser(validation, quick).choice()) is None:
         raise no_model(pipeline.priors.hard_statements)
-    return next(filter(_is_additive, found), first)
+    others = (
+        step.candidate for climb in choice.climbs for step in reversed(climb.path) if not step.candidate.is_centred
+    )
+    return next(filter(_is_additive, [tracked(validation, choice.fit).candidate, *others]), first)
 
 
 def _is_additive(candidate: Candidate) -> bool:
     """Whether each slot is a part of one equation alone, as it is not in a quotient or in a mechanism."""
     gains = (candidate.column(Term(name, ONE)).gains for name in candidate.offered)
-    return set(candidate.offered) <= set(candidate.template.signals) and all(len(own) == 1 for own in gains)
+    return (
+        not candidate.parts
+        and set(candidate.offered) <= set(candidate.template.signals)
+        and all(len(own) == 1 for own in gains)
+    )
 
 
 def _emptied(outline: Candidate, slots: list[str]) -> Candidate:
@@ -164,7 +170,7 @@ def _emptied(outline: Candidate, slots: list[str]) -> Candidate:
         newest = {leaf.name: max(own.shift for own in leaves if own.name == leaf.name) for leaf in leaves}
         offered[name] = tuple(leaf for leaf in leaves if leaf in used or leaf.shift in (0, newest[leaf.name]))
     terms = tuple(term for term in outline.terms if term.is_kept or term.is_fixed or term.slot not in slots)
-    return replace(outline, terms=terms, offered=offered, is_linear=False, menus={})
+    return replace(outline, terms=terms, offered=offered, menus={})
 
 
 def _thresholds(settings: Settings, states: tuple[str, ...], slots: list[str]) -> list[float]:

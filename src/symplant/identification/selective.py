@@ -13,7 +13,9 @@ from symplant.base.workers import Deadline, distribute, interrupted
 from symplant.estimation.data import Data
 from symplant.estimation.noise import Noise
 from symplant.estimation.optimiser import Effort
+from symplant.identification.brief import Brief
 from symplant.identification.candidate import Candidate
+from symplant.identification.climbing import Search, pruned
 from symplant.identification.conservation import laws_of, with_noticed
 from symplant.identification.constraints import Priors
 from symplant.identification.finishing import as_fitted
@@ -22,9 +24,8 @@ from symplant.identification.pipeline import Pipeline
 from symplant.identification.problem import AS_IT_IS, BRISK, Fit, Problem
 from symplant.identification.result import Result
 from symplant.identification.sample_pool import Pool
-from symplant.identification.stepwise import Stepwise
 from symplant.identification.tidying import tidied
-from symplant.identification.validation import Entry
+from symplant.identification.validation import Validation
 from symplant.priors.constrained_fit import no_model
 from symplant.priors.laws import Law
 from symplant.search import Formula
@@ -37,6 +38,7 @@ HARMFUL = "samples that harmed the model"
 _FINAL_THOROUGHNESS = 2
 _NEARLY = 1.5  # times the best held-aside error: a shorter formula within this may still simulate as well
 _MOST_CONTESTS = 3  # each takes a pass through the log, so many equations are tried in groups
+_TRUSTED_WINDOWS = 50  # the independent errors that a simulation counts for
 _ON_SAMPLES = Effort(12, 1e-7, finds_root=True)
 _EXACT_SENSOR = 1e-10  # of the variance of a step's error
 
@@ -54,7 +56,7 @@ def fitted_on_selection(pipeline: Pipeline, model_of: Callable[[System], object]
     for formulas in chain([_validated(pipeline, loop)], loop.choices()):
         candidate = loop.pool.candidate(formulas)
         for sums in [noticed, []] if noticed else [[]]:
-            if fit := _on_samples(masked, replace(candidate, noise=loop.noise()), [*stated, *sums]):
+            if fit := _on_samples(masked, pipeline.brief, replace(candidate, noise=loop.noise()), [*stated, *sums]):
                 result = with_noticed(_finished(pipeline, masked, fit, candidate.noise), sums, pipeline.priors.dt)
                 return replace(result, prepared=prepared, selected=selected)
     raise no_model(pipeline.priors.hard_statements)
@@ -67,15 +69,18 @@ def _validated(pipeline: Pipeline, loop: "SelectionLoop") -> list[Formula]:
         return formulas
     validation, noise = pipeline.validation, tracked.estimate.noise
 
-    def entry_of(formulas: Sequence[Formula]) -> Entry | None:
-        candidate = replace(loop.pool.candidate(formulas), noise=noise)
-        fit = validation.problem.as_it_is(candidate, validation.problem.likelihood)
-        return Entry(fit, fit) if fit else None
+    horizon, prices = validation.horizon(tracked), pipeline.brief.prices(validation.problem, _TRUSTED_WINDOWS)
 
-    best = entry_of(formulas)
+    def score_of(formulas: Sequence[Formula]) -> float:
+        candidate = replace(loop.pool.candidate(formulas), noise=noise)
+        return _TRUSTED_WINDOWS * len(noise.sensor) * validation.level(
+            validation.errors(candidate, horizon)
+        ) + prices.of(candidate)
+
+    best = score_of(formulas)
     for group in np.array_split(list(shorter), min(len(shorter), _MOST_CONTESTS)):
-        others = [shorter[place] if place in group else own for place, own in enumerate(formulas)]
-        if (rival := entry_of(others)) and validation.ranked([best, rival])[0] is rival:
+        others = [shorter[place] if place in group else formula for place, formula in enumerate(formulas)]
+        if (rival := score_of(others)) < best:
             formulas, best = others, rival
     return formulas
 
@@ -102,7 +107,7 @@ def _masked(pool: Pool, selected: Mapping[str, list[int]]) -> Data:
     return masked.take(np.unique(ends[:, None] - np.arange(pool.history + 1)))
 
 
-def _on_samples(masked: Problem, candidate: Candidate, laws: Sequence[Law]) -> Fit | None:
+def _on_samples(masked: Problem, brief: Brief, candidate: Candidate, laws: Sequence[Law]) -> Fit | None:
     """The tidy equations with their constants fitted to the samples. None if they cannot meet the priors."""
     template, likelihood = candidate.template, masked.likelihood
     if laws:
@@ -111,7 +116,7 @@ def _on_samples(masked: Problem, candidate: Candidate, laws: Sequence[Law]) -> F
         if fit is None:
             return None
         # Each equation was learnt alone, so some flows only make up for where they disagree.
-        candidate = Stepwise(masked).run(fit, likelihood).candidate
+        candidate = pruned(Search(Validation(masked), brief, likelihood), fit).candidate
     # The search's own constants are already the best for a plain regression.
     is_regression = not (laws or masked.priors.statements or template.continuous or template.hidden)
     if (fit := masked.fit(candidate, likelihood, AS_IT_IS if is_regression else _ON_SAMPLES)) is None:
@@ -129,7 +134,7 @@ def _finished(pipeline: Pipeline, masked: Problem, fit: Fit, first_noise: Noise)
     tracked = _tracked(pipeline, fit.estimate.system, first_noise) or fit
     tracking = replace(tracked.estimate, system=fit.estimate.system)
     last = as_fitted(masked, fit, masked.likelihood)._replace(tracking=tracking)
-    return pipeline.finished(Entry(tracked, tracked), last=last)
+    return pipeline.finished(tracked, tracked.criterion, last=last)
 
 
 class SelectionLoop:

@@ -7,7 +7,7 @@ import numpy as np
 from symplant.estimation.data import Data
 from symplant.estimation.noise import Noise
 from symplant.expr import Expr, call, number, variable
-from symplant.identification.candidate import Candidate, Term
+from symplant.identification.candidate import Candidate
 
 _LEAST_STAY = 8  # rows
 _LEAST_SHARE = 0.02  # of the rows, beside which a few readings near an extreme are chance
@@ -41,10 +41,11 @@ def end_stops(data: Data, sensor: dict[str, float]) -> Iterator[tuple[str, str, 
                 yield name, op, level if op == "min" else -level, is_exact
 
 
-def with_end_stops(candidate: Candidate, data: Data) -> Candidate:
-    """With those that the log shows and that the equations do not have yet."""
+def with_end_stops(candidate: Candidate, data: Data, are_exact: bool) -> Candidate:
+    """With those that the log shows and that the equations do not have yet: the ones that the readings hold exactly, or
+    the others."""
     for name, op, level, is_exact in end_stops(data, dict(Noise.of(data, False).sensor)):
-        if name in candidate.offered and all(stop.op != op for stop in stops_of(candidate.template[name])):
+        if is_exact == are_exact and name in candidate.offered and all(stop.op != op for stop in stops_of(candidate.template[name])):
             candidate = with_stop(candidate, name, op, level, is_exact, data.dt)
     return candidate
 
@@ -57,27 +58,8 @@ def with_stop(candidate: Candidate, name: str, op: str, level: float, is_exact: 
     return grown.with_side(name, call(op, grown.template[name], limit))
 
 
-def with_overflow(candidate: Candidate, name: str) -> Candidate:
-    """What a state's upper stop holds back spills into the equations that read the state."""
-    free, limit = candidate.template[name].args
-    readers = dict.fromkeys(term.slot for term in candidate.terms if variable(name) in term.body.variables())
-    spills = (Term(reader, call("max", free - limit, 0), is_kept=True) for reader in readers)
-    return candidate.with_terms([*candidate.terms, *spills])
-
-
 def without_stop(candidate: Candidate, name: str, stop: Expr) -> Candidate:
-    """And without what spills over it."""
-    free = candidate.with_side(name, candidate.template[name].substitute({stop: stop.args[0]}))
-    return free.with_terms(term for term in free.terms if stop.args[1] not in term.body.nodes())
-
-
-def without_false_overflows(candidate: Candidate) -> Candidate:
-    """One that takes from the tank below only makes up for something else, such as a wrong start."""
-    for name in candidate.template.hidden:
-        for stop in stops_of(candidate.template[name]):
-            if any(term.weight < 0 and stop.args[1] in term.body.nodes() for term in candidate.terms):
-                return without_stop(candidate, name, stop)
-    return candidate
+    return candidate.with_side(name, candidate.template[name].substitute({stop: stop.args[0]}))
 
 
 def stops_of(side: Expr) -> list[Expr]:

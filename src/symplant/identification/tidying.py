@@ -1,85 +1,33 @@
 """From a candidate to equations as an engineer would write them."""
 
-from collections.abc import Iterator
 from dataclasses import replace
-from itertools import combinations
 
 import numpy as np
 
 from symplant.expr import Expr, number, total, variable
-from symplant.identification.candidate import ONE, ZERO, Candidate, Term, is_bracket, slot, slot_name
+from symplant.identification.candidate import ONE, ZERO, Candidate, Term, at_row, is_bracket, slot, slot_name
 from symplant.identification.flows import without_flows
-from symplant.identification.hidden import lags_of, merged
-from symplant.identification.history import in_whole_samples
 from symplant.identification.library import root
 from symplant.identification.problem import Fit
-from symplant.identification.stops import stops_of, without_stop
+from symplant.identification.states import name_for, with_names
 from symplant.statespace.system import Parameter, System
 
 _SLOWEST_MERGED = 0.005  # `x - 0.2*x` reads better as `0.8*x`, but `x - 0.0002*x` would lose its digits
 
 
-def simplifications(fit: Fit) -> Iterator[Candidate]:
-    """Plainer forms that may fit as well: `rate(x) = v` without a weight, no offset, one lag for two, no end stop."""
-    candidate = fit.candidate
-    lone = (
-        own[0] for name in candidate.slots if len(own := candidate.in_slot(name)) == 1 and candidate.template.continuous
-    )
-    is_unit = [
-        term
-        for term in lone
-        if term.body.name in candidate.template.dynamic and not term.is_fixed and abs(term.weight - 1) < 0.1
-    ]
-    if is_unit:
-        yield candidate.with_terms(
-            term._replace(weight=1.0, is_fixed=True) if term in is_unit else term for term in candidate.terms
-        )
-    for offset in (term for term in candidate.free_terms if term.body == ONE and term.is_kept):
-        if offset.slot in candidate.template.outputs:
-            yield candidate.with_terms(term for term in candidate.terms if term is not offset)
-    for name in candidate.dead_times:
-        yield in_whole_samples(candidate, name, fit.estimate.data.dt)
-    lags = {name: (own.op, candidate.numeric(own).variables()) for name, own in lags_of(candidate).items()}
-    for first, second in combinations(lags, 2):
-        if lags[first] == lags[second]:
-            yield merged(candidate, second, variable(first))
-    for name in candidate.template.signals:
-        for stop in stops_of(candidate.template[name]):
-            # A level that the readings hold exactly is a stop, whether or not the model reaches it.
-            if any(leaf.name.startswith(" constant") for leaf in stop.args[1].variables()):
-                yield without_stop(candidate, name, stop)
-
-
 def written_out(fit: Fit) -> Candidate:
     """Its equations as they will be shown, with no slots left."""
-    plain = _without_aliases(_without_guards(fit))
-    return Candidate(tidied(plain), plain.noise, trail=fit.candidate.trail)
+    plain = _renumbered(_without_guards(fit))
+    return Candidate(tidied(plain), plain.noise, trail=plain.trail)
 
 
-def _without_aliases(candidate: Candidate) -> Candidate:
-    """Where a sensor reads just one hidden state, as in `y = mode`, the measured signal is that state."""
-    for name in candidate.template.outputs:
-        template, noise, leaf = candidate.template, candidate.noise, candidate.system[name]
-        if not (leaf.is_variable and leaf.name in template.hidden):
-            continue
-        old, moved = leaf.name, {leaf: variable(name), slot(leaf.name): slot(name)}
-        sides = (template[old if own == name else own].substitute(moved) for own in template.signals if own != old)
-        terms = [term for term in candidate.terms if term.slot != name]
-        candidate = Candidate(
-            replace(
-                template,
-                hidden=tuple(own for own in template.hidden if own != old),
-                outputs=tuple(own for own in template.outputs if own != name),
-                right_sides=tuple(sides),
-            ),
-            noise.with_state(name, noise.process[old], noise.start[old], noise.usual[old]),
-            tuple(
-                term._replace(slot=name if term.slot == old else term.slot, body=term.body.substitute(moved))
-                for term in terms
-            ),
-            dead_times=candidate.dead_times,
-        )
-    return candidate
+def _renumbered(candidate: Candidate) -> Candidate:
+    """States that the search has dropped leave no gaps in the names of the others."""
+    template, names = candidate.template, dict[str, str]()
+    taken = [name for name in (*template.signals, *template.inputs) if name not in candidate.roles]
+    for name, hidden in candidate.roles.items():
+        names[name] = name_for(hidden._replace(stem=names.get(hidden.stem, hidden.stem)), [*taken, *names.values()])
+    return with_names(candidate, {old: new for old, new in names.items() if old != new})
 
 
 def _without_guards(fit: Fit) -> Candidate:
@@ -104,13 +52,11 @@ def tidied(candidate: Candidate) -> System:
     parts: dict[str, list[Expr]] = {}
     carried: dict[Expr, Expr] = {}
     order = {name: place for place, name in enumerate(template.signals + template.inputs)}
-    for name in candidate.slots:
-        own = _without_origins(candidate, name, origins)
-        own.sort(
-            key=lambda term: (term.body == ONE, term.body.size > 1, order.get(term.body.name, 0), -term.body.shift)
-        )
+    written: dict[Expr, Expr] = {}
+    for name in (*candidate.parts, *candidate.slots):
+        terms = sorted(_without_origins(candidate, name, origins), key=lambda term: _place_of(term, order))
         parts[name] = []
-        for term in own:
+        for term in terms:
             is_carried = (
                 term.body == variable(name)
                 and not template.continuous
@@ -123,7 +69,10 @@ def tidied(candidate: Candidate) -> System:
             if is_carried:
                 carried[variable(name) + slot(name)] = weight * term.body + slot(name)
             else:
-                parts[name].append(_weighted(shared.get(term[:2], weight), term.body))
+                summand = _weighted(shared.get(term[:2], weight), term.body).substitute(written)
+                parts[name].append(at_row(summand, template.inputs) if name in template.outputs else summand)
+        if name in candidate.parts:
+            written[slot(name)] = total(parts[name])
 
     def filled(node: Expr, args: list[Expr]) -> Expr:
         if node.op == "div" and args[1] == ONE:  # a denominator that has lost all its terms
@@ -139,7 +88,13 @@ def tidied(candidate: Candidate) -> System:
         )
 
     system = template.with_sides(side.substitute(carried).fold(filled) for side in template.right_sides)
-    return replace(candidate.with_delays(system), parameters=tuple(parameters))
+    return replace(system, parameters=tuple(parameters))
+
+
+def _place_of(term: Term, order: dict[str, int]) -> tuple[bool, bool, bool, int, int]:
+    """A lag's source comes first, then the plainest terms, and last the offset."""
+    is_source = term.is_fixed and term.weight > 0
+    return term.body == ONE, not is_source, term.body.size > 1, order.get(term.body.name, 0), -term.body.shift
 
 
 def _plain_origins(candidate: Candidate) -> set[Expr]:

@@ -1,0 +1,214 @@
+"""The one loop: screen all edits, estimate the best few, prune; until nothing pays."""
+
+import math
+from collections.abc import Hashable, Iterable, Iterator, Mapping
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from symplant.estimation.optimiser import Effort
+from symplant.identification.brief import Brief
+from symplant.identification.candidate import Candidate, Term
+from symplant.identification.criterion import Criterion
+from symplant.identification.cross_validation import held_out_cost
+from symplant.identification.edits.insertions import Insertions
+from symplant.identification.edits.removals import other_curves, removals
+from symplant.identification.edits.rewrites import rewrites
+from symplant.identification.edits.screening import Screen
+from symplant.identification.edits.selection import Proposal, Significance, proposals
+from symplant.identification.edits.survey import Survey
+from symplant.identification.edits.terms import term_edits
+from symplant.identification.penalty import Prices
+from symplant.identification.problem import AS_IT_IS, Fit, Problem
+from symplant.identification.proposals import proposed
+from symplant.identification.stops import with_end_stops
+from symplant.identification.validation import Validation
+
+FIRST, TRIAL = Effort(8, 2.0), Effort(5, 2.0)
+_TRIALS, _MOST_TRIALS = 3, 7  # in a round; and while none has paid
+_RIVAL = 0.5  # of the gain that was predicted for the best edit so far: one that promises less is not tried
+_SECOND_CHANCE = 2.0  # times the gain that was predicted for an edit that did not pay
+_NOTICED = 1.0  # of the score
+
+# Work is counted in about the seconds of a modest core, so that a seed repeats.
+_FOR_AN_ESTIMATE, _FOR_A_STEP, _FOR_A_PRODUCT = 5e-3, 6e-4, 1.2e-9
+
+
+class Step(NamedTuple):
+    """A structure that a climb has reached."""
+
+    candidate: Candidate
+    cost: float
+    caution: float
+    is_adequate: bool
+    optimism: float  # what cross-validation adds to the cost
+
+
+@dataclass(frozen=True)
+class Search:
+    """All that a climb needs. It can be sent to another machine."""
+
+    validation: Validation
+    brief: Brief
+    criterion: Criterion
+
+    @property
+    def problem(self) -> Problem:
+        return self.validation.problem
+
+    def prices(self, caution: float) -> Prices:
+        return self.brief.prices(self.problem, self.criterion.readings / caution)
+
+    def score(self, step: Step | Fit, caution: float) -> float:
+        """The one score. docs/methods.md has it as a formula."""
+        return step.cost + caution * self.prices(caution).of(step.candidate)
+
+
+@dataclass(frozen=True)
+class Climb:
+    path: tuple[Step, ...]
+    pace: float = math.inf  # the gain of its last rounds
+    is_over: bool = False
+    refused: Mapping[Hashable, float] = field(default_factory=dict)  # the edits that did not pay, with their promises
+    work: float = 0.0
+
+    @property
+    def last(self) -> Step:
+        return self.path[-1]
+
+
+def begun(search: Search, start: Candidate) -> Climb | None:
+    climber = _Climber(search, {})
+    fit = climber.estimated(start, FIRST)
+    return fit and Climb((_step_of(fit),), work=climber.work)
+
+
+def advanced(search: Search, rounds: int, climb: Climb) -> Climb:
+    climber, path, first = _Climber(search, dict(climb.refused)), list(climb.path), climb.last
+    fit = climber.estimated(first.candidate, AS_IT_IS)
+    for _ in range(rounds):
+        if fit is None or search.problem.deadline.is_past() or (fit := climber.improved(fit)) is None:
+            break
+        path.append(_step_of(fit))
+    pace = search.score(first, path[-1].caution) - search.score(path[-1], path[-1].caution)
+    return Climb(tuple(path), pace, fit is None, climber.refused, climb.work + climber.work)
+
+
+def pruned(search: Search, fit: Fit) -> Fit:
+    return _Climber(search, {}).pruned(fit)
+
+
+def _step_of(fit: Fit) -> Step:
+    is_slow = fit.criterion.memory > 0
+    optimism = held_out_cost(fit.estimate.linearisation, fit.predictions.is_scored) if is_slow else 0.0
+    return Step(fit.candidate, fit.cost, fit.caution, not is_slow and fit.is_adequate, optimism)
+
+
+@dataclass
+class _Climber:
+    search: Search
+    refused: dict[Hashable, float]
+    work: float = 0.0
+
+    def estimated(self, candidate: Candidate, effort: Effort) -> Fit | None:
+        problem, system = self.search.problem, candidate.system
+        size, width = len(system.state_vector), len(system.parameters)
+        products = len(problem.data) * (size + len(system.states)) * (4 * size + width + width**2 / 200)
+        self.work += _FOR_AN_ESTIMATE + (effort.steps + 1) * (_FOR_A_STEP + _FOR_A_PRODUCT * products)
+        return problem.fit(candidate, self.search.criterion, effort)
+
+    def improved(self, fit: Fit) -> Fit | None:
+        """After one round. None if nothing pays."""
+        prices, survey = self.search.prices(fit.caution), Survey(fit, self.search.problem.library)
+        better = self._best_of(fit, self._proposals(survey, prices, self.search.brief.earlier))
+        better = better or self._converged(fit) or self._first_of(fit, self._reconsiderations(survey, prices))
+        return better and self.pruned(better)
+
+    def _proposals(self, survey: Survey, prices: Prices, spares: Iterable[Term]) -> list[Proposal]:
+        problem, brief, fit, screen = self.search.problem, self.search.brief, survey.fit, Screen(survey)
+        insertions = Insertions(
+            survey, screen, prices, brief.open_delays(problem, fit.candidate), brief.room(fit.candidate)
+        )
+        edits = term_edits(survey, screen, prices, problem.priors, list(spares)) + insertions.edits()
+        found = proposals(fit, prices, edits, screen.gram(edits), problem.library.grammar.terms) if edits else []
+        if not self.search.criterion.memory and brief.hidden_count is None:
+            loads = sorted(insertions.loads(), key=lambda load: -load[0])[:2]
+            found += [
+                Proposal(gain, key, lambda make=make: make(fit.candidate)) for gain, key, make in loads if gain > 0
+            ]  # type: ignore[misc]
+        self.work += len(problem.data) * (len(survey.candidate.offered) + 4) ** 2 * 1e-7 + 2 * _FOR_AN_ESTIMATE
+        found = [each for each in found if each.gain > _SECOND_CHANCE * self.refused.get(each.key, 0.0)]
+        return sorted(found, key=lambda proposal: -proposal.gain)
+
+    def _best_of(self, fit: Fit, found: Iterable[Proposal]) -> Fit | None:
+        best, promise = fit, 0.0
+        for count, proposal in enumerate(found):
+            if count >= (_MOST_TRIALS if best is fit else _TRIALS) or proposal.gain < _RIVAL * promise:
+                break
+            if (rival := self._better(proposal.make(), best, fit)) is not None:
+                gain = self.search.score(fit, fit.caution) - self.search.score(rival, fit.caution)
+                best, promise = rival, min(proposal.gain, gain)
+            elif best is fit:
+                self.refused[proposal.key] = proposal.gain
+        return None if best is fit else best
+
+    def _first_of(self, fit: Fit, candidates: Iterable[Candidate]) -> Fit | None:
+        for candidate in candidates:
+            if (key := _form_of(candidate)) not in self.refused:
+                if (better := self._better(candidate, fit, fit)) is not None:
+                    return better
+                self.refused[key] = math.inf
+        return None
+
+    def _better(self, candidate: Candidate, best: Fit, parent: Fit) -> Fit | None:
+        """Its estimate, if that scores better than the best so far, and is no less safe to simulate than its parent."""
+        search, caution = self.search, parent.caution
+        if search.problem.deadline.is_past() or search.brief.room(candidate) < 0:
+            return None
+        score = search.score(best, caution) - _NOTICED
+        bar = score - caution * search.prices(caution).of(candidate)
+        found = self.estimated(candidate, TRIAL._replace(tolerance=TRIAL.tolerance * caution, bar=bar))
+        if found is None or not search.score(found, caution) < score:
+            return None
+        return found if search.validation.is_bounded(found) or not search.validation.is_bounded(parent) else None
+
+    def _converged(self, fit: Fit) -> Fit | None:
+        """If the last estimate stopped short, further steps may gain what no edit can."""
+        found = self.estimated(fit.candidate, FIRST._replace(tolerance=FIRST.tolerance * fit.caution))
+        is_better = found is not None and found.cost < fit.cost - fit.caution * self.search.prices(fit.caution).constant
+        return found if is_better and found and self.search.validation.is_bounded(found) else None
+
+    def pruned(self, fit: Fit) -> Fit:
+        """Without all the terms that do not seem to pay, or else without the weakest."""
+        shorter = []
+        for gain, make in Significance(fit).eliminations(self.search.prices(fit.caution)):
+            if gain <= 0:
+                break
+            shorter.append(make)
+        tried = (
+            self._better(shorter[place - 1](), fit, fit)
+            for place in dict.fromkeys([len(shorter), (len(shorter) + 1) // 2, 1])
+            if shorter
+        )
+        return next(filter(None, tried), fit)
+
+    def _reconsiderations(self, survey: Survey, prices: Prices) -> Iterator[Candidate]:
+        """The edits that no screening can weigh, from the cheapest on."""
+        fit, problem, settings = survey.fit, self.search.problem, self.search.brief.settings
+        yield from removals(fit, prices)
+        if not fit.is_adequate and (stopped := with_end_stops(fit.candidate, problem.data, False)) is not fit.candidate:
+            yield stopped
+        if fit.candidate.is_centred:
+            yield from () if fit.is_adequate else other_curves(survey, prices)
+        elif not self.search.criterion.memory and (key := ("rewritten", _form_of(fit.candidate))) not in self.refused:
+            yield from rewrites(problem, fit)
+            if "evolved" not in self.refused:
+                self.refused["evolved"] = math.inf
+                formulas, spares = proposed(problem, fit, settings)
+                yield from formulas
+                yield from (each.make() for each in self._proposals(survey, prices, spares)[:_TRIALS] if spares)
+            self.refused[key] = math.inf
+
+
+def _form_of(candidate: Candidate) -> Hashable:
+    """What stays the same when only its numbers change."""
+    return candidate.template.right_sides, frozenset((*term[:2], term.is_fixed) for term in candidate.terms)

@@ -1,0 +1,158 @@
+"""Edits that take something out of a structure, or put another curve in the place of one. An estimate judges each."""
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from symplant.expr import Expr, call, number, variable
+from symplant.expr.tree import DELAY
+from symplant.identification import states
+from symplant.identification.candidate import ONE, ZERO, Candidate, Role, Term, is_constant_name, names_in
+from symplant.identification.curves import SHAPES
+from symplant.identification.edits.derived import SCREENED_CURVES, Source, curve_on
+from symplant.identification.edits.selection import Significance, tidy_parts
+from symplant.identification.edits.survey import Survey
+from symplant.identification.penalty import Prices
+from symplant.identification.problem import Fit
+from symplant.identification.stops import stops_of, without_stop
+
+_QUICK = 1.5  # rows, within which a state has to settle for its source to be tried in its place
+_DOUBTFUL = 4.0  # times the price that it would save: a predicted loss below this is put to the test
+_OTHER_SHAPES = 2
+_NEARLY_ONE = 0.1
+
+
+def removals(fit: Fit, prices: Prices) -> Iterator[Candidate]:
+    candidate, significance = fit.candidate, Significance(fit)
+    bar = _DOUBTFUL * fit.caution * prices.constant
+    if not candidate.is_centred:
+        yield from _with_plain_numbers(candidate, significance, bar / _DOUBTFUL)
+        yield from _with_unit_slopes(candidate)
+    yield from _without_states(fit, significance, bar)
+    for name in candidate.parts:
+        node = candidate.curve_in(name)
+        if node is not None and (
+            len(node.args) > 4 or SHAPES[node.op].zero is None or significance.loss([node.args[3].name]) < 10 * bar
+        ):
+            yield _with_body(candidate, node, node.args[0])
+    for node in (node for node in candidate.system.nodes(DELAY) if is_constant_name(node.args[1].name)):
+        rows = round(candidate.numeric(node.args[1]).value / fit.estimate.data.dt)
+        if significance.loss([node.args[1].name], rows * fit.estimate.data.dt) < bar:
+            yield candidate.renamed({node: variable(node.args[0].name, -rows)})
+    for name in candidate.template.signals:
+        for stop in stops_of(candidate.template[name]):
+            # A level that the readings hold exactly is a stop, whether or not the model reaches it.
+            if any(leaf.name.startswith(" constant") for leaf in stop.args[1].variables()):
+                yield without_stop(candidate, name, stop)
+
+
+def _with_body(candidate: Candidate, old: Expr, new: Expr) -> Candidate:
+    return tidy_parts(
+        candidate.with_terms(term._replace(body=new) if term.body is old else term for term in candidate.terms)
+    )
+
+
+def without_loads(candidate: Candidate, names: list[str] | None = None) -> Candidate:
+    loads = [name for name in candidate.roles if candidate.role_of(name) is Role.LOAD] if names is None else names
+    return tidy_parts(candidate.with_terms(term for term in candidate.terms if term.body.name not in loads))
+
+
+def _without_states(fit: Fit, significance: Significance, bar: float) -> Iterator[Candidate]:
+    candidate, data = fit.candidate, fit.estimate.data
+    for name in candidate.template.dynamic:
+        if candidate.role_of(name) is Role.LOAD:
+            yield without_loads(candidate, [name])
+        signal, lasting = candidate.signal(variable(name)), states.time_constant_of(candidate, name)
+        readers = [term for term in candidate.in_slot(name) if name in names_in(term.body)]
+        if (
+            [term.body for term in readers] != [signal]
+            or readers[0].weight >= 0
+            or not (lasting or candidate.is_bare(name))
+        ):
+            continue
+        is_measured, is_read = (
+            name in data.states,
+            any(name in names_in(term.body) for term in candidate.terms if term.slot != name),
+        )
+        if not (name in candidate.roles or (is_measured and candidate.is_centred and not is_read)):
+            continue
+        seconds = (candidate.numeric(lasting).value if lasting else 1.0) / -readers[0].weight
+        is_weak = lasting is not None and significance.loss([lasting.name]) < 2 * bar
+        if is_weak or seconds < _QUICK * states.step_of(candidate, data):
+            yield _with_source(candidate, readers[0])
+
+
+def _with_source(candidate: Candidate, decay: Term) -> Candidate:
+    """A state that is always at its rest is a function of what drives it."""
+    name, others = decay.slot, [term for term in candidate.terms if term.slot != decay.slot]
+    source = [
+        term._replace(weight=-term.weight / decay.weight) for term in candidate.in_slot(name) if term is not decay
+    ]
+    if name in candidate.template.states:
+        offset = Term(name, ONE, candidate.origins[name], is_fixed=True)
+        return states.as_output(candidate.with_terms([*others, *source, offset]), name).pruned()
+    if name in candidate.origins:
+        source.append(Term(name, ONE, candidate.origins[name], is_fixed=True))
+    terms = []
+    for term in others:
+        if term.body == variable(name):
+            for part in source:
+                is_fixed = term.is_fixed and part.is_fixed
+                terms.append(Term(term.slot, part.body, term.weight * part.weight, part.is_kept, is_fixed))
+        else:
+            terms.append(term)
+    candidate, leaf = candidate.with_terms(terms).with_part(source)
+    moved = (term._replace(body=term.body.substitute({variable(name): leaf})) for term in candidate.terms)
+    return tidy_parts(candidate.with_terms(moved))
+
+
+def other_curves(survey: Survey, prices: Prices) -> Iterator[Candidate]:
+    """For each curve, the other shapes that are most like it."""
+    candidate = survey.candidate
+    for name in candidate.parts:
+        if (node := candidate.curve_in(name)) is None:
+            continue
+        argument, present = survey.values([node.args[0], variable(f" sum {name}")])
+        source = Source(survey, prices, argument, "")
+        curves = source.curves()
+        likeness = np.nan_to_num(np.abs(np.corrcoef(present[::4], curves.values[:, ::4])[0, 1:]))
+        best = {
+            SCREENED_CURVES[place][0]: SCREENED_CURVES[place][1]
+            for place in np.argsort(likeness)
+            if SCREENED_CURVES[place][0] != node.op and curves.members[place].price < np.inf
+        }
+        order = dict.fromkeys(SCREENED_CURVES[place][0] for place in np.argsort(-likeness))
+        for shape in [shape for shape in order if shape in best][:_OTHER_SHAPES]:
+            grown, body = curve_on(candidate, shape, source.scale, best[shape], node.args[0])
+            yield _with_body(grown, node, body)
+
+
+def _with_plain_numbers(candidate: Candidate, significance: Significance, bar: float) -> Iterator[Candidate]:
+    """With each zero that a curve has of its own at the signal's zero, and with symmetric limits, where the log allows."""
+    nodes, changes = Expr("", tuple(term.body for term in candidate.terms)).nodes(), dict[Expr, Expr]()
+    for node in (node for node in nodes if len(node.args) == 2 and is_constant_name(node.args[1].name)):
+        inner, constant = node.args
+        if node.op in ("add", "sub", "min", "max") and significance.loss([constant.name]) < bar:
+            changes[node] = inner if node.op in ("add", "sub") else call(node.op, inner, ZERO)
+        elif node.op == "min" and inner.op == "max" and is_constant_name(inner.args[1].name):
+            if significance.loss([constant.name, inner.args[1].name]) < bar:
+                changes[inner.args[1]] = number(-1) * constant
+    if len(changes) > 1:
+        yield candidate.renamed(changes).pruned()
+    for old, new in changes.items():
+        yield candidate.renamed({old: new}).pruned()
+
+
+def _with_unit_slopes(candidate: Candidate) -> Iterator[Candidate]:
+    """`rate(x) = v` without a weight."""
+    template = candidate.template
+    lone = (terms[0] for name in template.dynamic if len(terms := candidate.in_slot(name)) == 1 and template.continuous)
+    slopes = [
+        term
+        for term in lone
+        if term.body.name in template.dynamic and not term.is_fixed and abs(term.weight - 1) < _NEARLY_ONE
+    ]
+    if slopes:
+        yield candidate.with_terms(
+            term._replace(weight=1.0, is_fixed=True) if term in slopes else term for term in candidate.terms
+        )

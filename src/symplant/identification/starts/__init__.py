@@ -1,0 +1,1 @@
+"""The structures that a search begins from."""
