@@ -27,8 +27,8 @@ from symplant.priors.laws import Law
 _ON_LIKELIHOOD, _IN_SIMULATION, _FOR_TIDYING = 5.0, 3.0, 1.0
 _MEMORY_SHARE = 1 / 12  # of the log
 _NOISE_ONLY = Effort(10, 2.0)
-_FINALISTS = 4
-_CLEARLY_WORSE = 0.3  # of the cost for each reading: a sum that only seems constant costs more than this to keep
+_FINALISTS = 12
+_CLEARLY = 0.25  # in the logarithm of the squared errors: a difference that no slow disturbance is likely to make
 
 
 class Choice(NamedTuple):
@@ -66,41 +66,42 @@ class Chooser:
 
     def _finalists(self, climbs: list[Climb]) -> Iterator[tuple[Search, list[Climb], Step]]:
         """The best first. Unless the leader explains the log it is known to be wrong, and what matters is how a model
-        simulates. So the race goes on under a slow filter, and its steps are ranked by their held-out scores."""
-        search, leader = self._on_likelihood, climbs[0].last
+        simulates. So the race goes on under a slow filter."""
+        search, leader, data = self._on_likelihood, climbs[0].last, self.validation.problem.data
         fit = None if leader.is_adequate else search.problem.as_it_is(leader.candidate, search.criterion)
         if fit is not None and not search.problem.deadline.is_past():
-            data = search.problem.data
-            memory = max(
-                self.validation.usual_horizon,
-                int(min(_MEMORY_SHARE * len(data), np.max(np.subtract(*data.stretches[::-1])))),
-            )
-            slow = replace(search, criterion=replace(search.criterion, memory=memory))
-            starts = [climb.last for climb in climbs[:2]] + [step for climb in climbs if (step := last_linear([climb]))]
-            starts = list({id(step): step for step in starts}.values())
-            if rivals := self._raced(slow, [self.slowed(step.candidate) for step in starts], _IN_SIMULATION):
-                yield from ((slow, rivals, step) for step in self._better_than(fit, slow, rivals))
+            longest = min(_MEMORY_SHARE * len(data), np.max(np.subtract(*data.stretches[::-1])))
+            slow = replace(search.criterion, memory=max(self.validation.usual_horizon, int(longest)))
+            yield from self._better_in_simulation(fit, replace(search, criterion=slow), climbs)
         yield from ((search, climbs, climb.last) for climb in climbs)
 
     def slowed(self, candidate: Candidate) -> Candidate:
         """As a start for a slow filter, which has no use for loads."""
         return with_large_errors(without_loads(candidate), self.validation.problem.data)
 
-    def _better_than(self, leader: Fit, slow: Search, climbs: list[Climb]) -> Iterator[Step]:
-        """Where the leader's errors are white, the likelihood has vouched for its terms. A rival then has to simulate
-        better than chance would let it, and gains nothing by being shorter."""
-        caution, steps = caution_of(climbs), [step for climb in climbs for step in climb.path]
-        price, is_stable = slow.prices(caution).of, self.validation.runs_freely(leader)
+    def _better_in_simulation(self, leader: Fit, slow: Search, climbs: list[Climb]) -> Iterator[tuple[Search, list[Climb], Step]]:
+        """By their held-out scores.
+
+        Where the leader's errors are white, the likelihood has vouched for its terms, and what it leaves in a simulation
+        may be a slow disturbance. Chance lets any rival fit a part of that, so one has to be clearly better.
+        """
         held = slow.problem.with_noise_alone(self.slowed(leader.candidate), slow.criterion, Effort(2, 1.0))
-        bar, least = np.inf, 0.0
+        bar = np.inf
         if held is not None and leader.is_white:
-            least = price(leader.candidate)
-            bar = held.cost + caution * (least - len(leader.estimate.system.parameters))
-        for step in sorted(steps, key=lambda step: slow.score(step, caution) + step.optimism)[: 3 * _FINALISTS]:
-            if step.cost + step.optimism + caution * max(price(step.candidate), least) < bar:
-                fit = slow.problem.as_it_is(step.candidate, slow.criterion)
-                if fit is not None and (self.validation.runs_freely(fit) or not is_stable):
-                    yield step
+            counts = held.predictions.is_scored.sum(axis=0)
+            bar = held.cost - _CLEARLY * counts.sum()
+            if counts @ (1 + np.log([leader.estimate.noise.sensor[name] for name in slow.problem.data.states])) > bar:
+                return  # the sensors' noise alone leaves more
+        starts = [climb.last for climb in climbs[:2]] + [step for climb in climbs if (step := last_linear([climb]))]
+        starts = list({id(step): step for step in starts}.values())
+        if not (rivals := self._raced(slow, [self.slowed(step.candidate) for step in starts], _IN_SIMULATION)):
+            return
+        caution, is_stable = caution_of(rivals), self.validation.runs_freely(leader)
+        steps = (step for climb in rivals for step in climb.path if step.cost + step.optimism < bar)
+        for step in sorted(steps, key=lambda step: slow.score(step, caution) + step.optimism)[:_FINALISTS]:
+            fit = slow.problem.as_it_is(step.candidate, slow.criterion)
+            if fit is not None and (self.validation.runs_freely(fit) or not is_stable):
+                yield slow, rivals, step
 
     def _tidied(self, free: Search, climbs: list[Climb], step: Step) -> Choice | None:
         """In the signals' own zeros, without the terms that those make needless, and within the priors and the laws."""
@@ -122,7 +123,7 @@ class Chooser:
         if fit is None or not self.brief.admits(fit.candidate, library):
             return None
         kept = self._best_from(search, [with_laws(start, stated + noticed) for start in starts]) if noticed else None
-        if kept is not None and kept.cost < fit.cost + _CLEARLY_WORSE * fit.predictions.is_scored.sum():
+        if kept is not None and kept.cost < fit.cost + _CLEARLY * fit.predictions.is_scored.sum():
             return Choice(kept, search, climbs, stated + noticed, noticed)
         return Choice(fit, search, climbs, stated, [])
 

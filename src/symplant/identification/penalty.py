@@ -134,7 +134,11 @@ class Prices:
         template = candidate.template
         price = sum(self.of_term(candidate, term) for term in candidate.terms) + self.of_states(len(candidate.roles))
         price += self.constant * sum(not constant.is_fixed for constant in candidate.constants)
-        if not template.continuous:
+        if template.continuous:
+            # Each dead time is a constant too, although it counts in whole rows.
+            taps = {leaf for term in candidate.terms for leaf in term.body.variables() if leaf.shift}
+            price += self.constant * len(taps)
+        else:
             has_past = any(leaf.shift and leaf.name in template.states for leaf in candidate.memory)
             price += self.forms["past states" if has_past else "differences"]
         return price

@@ -45,7 +45,11 @@ def with_end_stops(candidate: Candidate, data: Data, are_exact: bool) -> Candida
     """With those that the log shows and that the equations do not have yet: the ones that the readings hold exactly, or
     the others."""
     for name, op, level, is_exact in end_stops(data, dict(Noise.of(data, False).sensor)):
-        if is_exact == are_exact and name in candidate.offered and all(stop.op != op for stop in stops_of(candidate.template[name])):
+        if (
+            is_exact == are_exact
+            and name in candidate.offered
+            and all(stop.op != op for stop in stops_of(candidate.template[name]))
+        ):
             candidate = with_stop(candidate, name, op, level, is_exact, data.dt)
     return candidate
 

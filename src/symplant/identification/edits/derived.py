@@ -169,9 +169,10 @@ class Source:
         data, leaf, prices = self.survey.data, tap.args[0] if tap.op == DELAY else tap, self.prices
         makers: list[Derived] = []
         for delay in delays:
-            price = 2 * math.log((1 + abs(delay)) / (1 + abs(tap.shift)))
-            make = partial(_shifted, variable(leaf.name, -delay))
-            makers.append(Derived("dead time", make, max(price, 1.0), Use.TERM | Use.INSTEAD, 0, (1.0, 1.0)))
+            shifted = variable(leaf.name, -delay)
+            is_new = delay and shifted not in self.survey.taps and self.survey.candidate.template.continuous
+            price = 2 * math.log((1 + abs(delay)) / (1 + abs(tap.shift))) + (prices.constant if is_new else 0.0)
+            makers.append(Derived("dead time", partial(_shifted, shifted), price, Use.TERM | Use.INSTEAD, 0, (1.0, 1.0)))
         ways = [way for way in (-1, 1) if may_split and tap is leaf and way - tap.shift in range(delays.stop)]
         price = prices.constant + 2 * FUNCTION_NATS
         makers += [
@@ -213,7 +214,8 @@ def followed(course: Floats, follows: np.ndarray, lags: Floats, frequencies: Flo
     follow(
         np.ascontiguousarray(course),
         follows,
-        np.column_stack([np.exp(poles), np.expm1(poles) / poles, factors]), 0 * poles,
+        np.column_stack([np.exp(poles), np.expm1(poles) / poles, factors]),
+        0 * poles,
         values,
     )
     return values

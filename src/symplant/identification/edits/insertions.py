@@ -38,6 +38,7 @@ class Place(NamedTuple):
     apply: Applier
     states: int = 0  # that it takes
     stage: int = 0
+    saving: float = 0.0  # of the price, by what an edit there takes out
 
 
 class _Offer(NamedTuple):
@@ -99,10 +100,8 @@ class Insertions:
         free, tied = gains_of(products[:-1]), gains_of(products[:-1] - products[-1], lowest, highest)
         needed = np.array([member.states for member in members])[:, None] + [place.states for place in places]
         prices = np.array([member.price for member in members])[:, None] + self._state_prices[needed] + offer.price
-        kinds = (
-            np.flatnonzero([member.kind != before.kind for before, member in pairwise(members)])
-            + 1
-        )
+        prices -= [place.saving for place in places]
+        kinds = np.flatnonzero([member.kind != before.kind for before, member in pairwise(members)]) + 1
         for use in Use:
             is_open = np.outer([use in member.uses for member in members], [use in place.uses for place in places])
             costs = prices + (0.0 if use is Use.INSTEAD else self.prices.number + self.prices.signal)
@@ -175,6 +174,8 @@ class Insertions:
         # Past samples that are all on offer as terms have no one dead time to be moved.
         is_single = sum(leaf.name == tap.name for leaf in every_leaf(candidate)) <= 1
         places = self._readers(signal, partial(_retimed, tap), Use.INSTEAD) if is_single else []
+        if places and tap.shift:
+            places[0] = places[0]._replace(saving=self.prices.constant - 1)
         is_first = tap == next(leaf for leaf in self._signals if name_of(leaf) == name_of(tap))
         return _Offer((tap, "time"), source, [group], places, partial(_given, signal) if is_first else None)
 

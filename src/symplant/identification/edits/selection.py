@@ -205,9 +205,9 @@ class Significance:
         fit, covariance = self._fit, self._covariance
         values, savings = self._units * fit.estimate.system.values, fit.caution * savings_of(fit.candidate, prices)
         count, dropped = len(savings), list[int]()
-        while np.any(savings > -np.inf):
+        while len(places := np.flatnonzero(savings > -np.inf)):
             gains = savings - values[:count] ** 2 / np.maximum(covariance.diagonal()[:count], 1e-300)
-            dropped.append(place := int(np.argmax(gains)))
+            dropped.append(place := int(places[np.argmax(gains[places])]))
             shares = covariance[place] / max(covariance[place, place], 1e-300)
             values, covariance = values - shares * values[place], covariance - np.outer(shares, covariance[place])
             savings[place] = -np.inf
