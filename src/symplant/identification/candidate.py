@@ -213,7 +213,7 @@ class Candidate:
 
     def with_part(self, terms: Iterable[Term]) -> tuple["Candidate", Expr]:
         """These terms in a new part, whatever slots they name."""
-        taken = {term.slot for term in self.terms}
+        taken = {name for term in self.terms for name in (term.slot, *names_in(term.body))}
         name = next(name for place in count() if (name := f" part {place}") not in taken)
         return self.with_terms([*self.terms, *(term._replace(slot=name) for term in terms)]), slot(name)
 
@@ -251,6 +251,11 @@ class Candidate:
 
     def in_slot(self, name: str) -> list[Term]:
         return self._by_slot.get(name, [])
+
+    def reads(self, body: Expr) -> set[str]:
+        """The names in a term, and those in the parts that it reads."""
+        inner = (term.body for name in names_in(body) if name.startswith(" part") for term in self.in_slot(name))
+        return set(names_in(body)).union(*map(self.reads, inner))
 
     def is_bare(self, name: str) -> bool:
         """Whether a signal's rate, increment or value is its slot and nothing else."""

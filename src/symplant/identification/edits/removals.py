@@ -63,7 +63,7 @@ def _without_states(fit: Fit, significance: Significance, bar: float) -> Iterato
         if candidate.role_of(name) is Role.LOAD:
             yield without_loads(candidate, [name])
         signal, lasting = candidate.signal(variable(name)), states.time_constant_of(candidate, name)
-        readers = [term for term in candidate.in_slot(name) if name in names_in(term.body)]
+        readers = [term for term in candidate.in_slot(name) if name in candidate.reads(term.body)]
         if (
             [term.body for term in readers] != [signal]
             or readers[0].weight >= 0

@@ -221,10 +221,12 @@ class Significance:
 
 
 def tidy_parts(candidate: Candidate) -> Candidate:
-    """Pruned, and without the parts that are no more than one signal."""
+    """Pruned, and without the parts that are empty or no more than one signal."""
     for name in candidate.parts:
         terms = candidate.in_slot(name)
-        if len(terms) == 1 and terms[0].is_fixed and terms[0].weight == 1 and not candidate.curve_in(name):
+        if not terms:
+            candidate = candidate.with_terms(term for term in candidate.terms if name not in names_in(term.body))
+        elif len(terms) == 1 and terms[0].is_fixed and terms[0].weight == 1 and not candidate.curve_in(name):
             moved = {slot(name): terms[0].body}
             candidate = candidate.with_terms(
                 Term(term.slot, term.body.substitute(moved), *term[2:]) for term in candidate.terms
