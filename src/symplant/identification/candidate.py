@@ -261,6 +261,18 @@ class Candidate:
         """Whether a signal's rate, increment or value is its slot and nothing else."""
         return self.template.change(name) == slot(name)
 
+    @property
+    def loads(self) -> list[str]:
+        return [name for name, hidden in self.roles.items() if hidden.role is Role.LOAD]
+
+    def is_bent(self, part: str) -> bool:
+        """Whether a part is more than a weighted sum of signals."""
+        bodies = (term.body for term in self.in_slot(part))
+        return any(
+            self.is_bent(name) if (name := slot_name(body)) else body.args and not is_bracket(body) and body.op != DELAY
+            for body in bodies
+        )
+
     def role_of(self, name: str) -> Role | None:
         return self.roles[name].role if name in self.roles else None
 

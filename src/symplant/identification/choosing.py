@@ -24,10 +24,11 @@ from symplant.identification.validation import Validation
 from symplant.priors.laws import Law
 
 # The work of each stage, at an effort of 1.
-_ON_LIKELIHOOD, _IN_SIMULATION, _FOR_TIDYING = 5.0, 3.0, 1.0
+_ON_LIKELIHOOD, _IN_SIMULATION, _FOR_TIDYING = 4.0, 2.5, 1.0
 _MEMORY_SHARE = 1 / 12  # of the log
 _NOISE_ONLY = Effort(10, 2.0)
 _FINALISTS = 12
+_SMALL_LOAD = 0.1  # of a signal's deviation: a load that moves it further may stand for what the equations lack
 _CLEARLY = 0.25  # in the logarithm of the squared errors: a difference that no slow disturbance is likely to make
 
 
@@ -68,7 +69,7 @@ class Chooser:
         """The best first. Unless the leader explains the log it is known to be wrong, and what matters is how a model
         simulates. So the race goes on under a slow filter."""
         search, leader, data = self._on_likelihood, climbs[0].last, self.validation.problem.data
-        fit = None if leader.is_adequate else search.problem.as_it_is(leader.candidate, search.criterion)
+        fit = None if leader.is_adequate and not leader.candidate.loads else search.problem.as_it_is(leader.candidate, search.criterion)
         if fit is not None and not search.problem.deadline.is_past():
             longest = min(_MEMORY_SHARE * len(data), np.max(np.subtract(*data.stretches[::-1])))
             slow = replace(search.criterion, memory=max(self.validation.usual_horizon, int(longest)))
@@ -92,7 +93,10 @@ class Chooser:
             bar = held.cost - _CLEARLY * counts.sum()
             if counts @ (1 + np.log([leader.estimate.noise.sensor[name] for name in slow.problem.data.states])) > bar:
                 return  # the sensors' noise alone leaves more
-        starts = [climb.last for climb in climbs[:2]] + [step for climb in climbs if (step := last_linear([climb]))]
+            shares = np.sqrt(np.mean(held.predictions.errors**2, axis=0)) / slow.problem.data.deviations
+            if leader.is_adequate and shares.max() < _SMALL_LOAD:
+                return
+        starts = [climb.last for climb in climbs[:2]] + [climb.path[0] for climb in climbs] + [*filter(None, [last_linear(climbs)])]
         starts = list({id(step): step for step in starts}.values())
         if not (rivals := self._raced(slow, [self.slowed(step.candidate) for step in starts], _IN_SIMULATION)):
             return

@@ -6,10 +6,12 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from symplant.estimation.optimiser import Effort
+from symplant.identification import work
 from symplant.identification.brief import Brief
 from symplant.identification.candidate import Candidate, Term
 from symplant.identification.criterion import Criterion
 from symplant.identification.cross_validation import held_out_cost
+from symplant.identification.edits.bases import in_slopes
 from symplant.identification.edits.insertions import Insertions
 from symplant.identification.edits.removals import other_curves, removals
 from symplant.identification.edits.rewrites import rewrites
@@ -20,6 +22,7 @@ from symplant.identification.edits.terms import term_edits
 from symplant.identification.penalty import Prices
 from symplant.identification.problem import AS_IT_IS, Fit, Problem
 from symplant.identification.proposals import proposed
+from symplant.identification.states import sloped
 from symplant.identification.stops import with_end_stops
 from symplant.identification.validation import Validation
 
@@ -27,10 +30,8 @@ FIRST, TRIAL = Effort(8, 2.0), Effort(5, 2.0)
 _TRIALS, _MOST_TRIALS = 3, 7  # in a round; and while none has paid
 _RIVAL = 0.5  # of the gain that was predicted for the best edit so far: one that promises less is not tried
 _SECOND_CHANCE = 2.0  # times the gain that was predicted for an edit that did not pay
+_REWRITTEN_AT = 3  # the round by which the states are smooth enough, and before a series has grown
 _NOTICED = 1.0  # of the score
-
-# Work is counted in about the seconds of a modest core, so that a seed repeats.
-_FOR_AN_ESTIMATE, _FOR_A_STEP, _FOR_A_PRODUCT = 5e-3, 6e-4, 1.2e-9
 
 
 class Step(NamedTuple):
@@ -86,7 +87,7 @@ def advanced(search: Search, rounds: int, climb: Climb) -> Climb:
     climber, path, first = _Climber(search, dict(climb.refused)), list(climb.path), climb.last
     fit = climber.estimated(first.candidate, AS_IT_IS)
     for _ in range(rounds):
-        if fit is None or search.problem.deadline.is_past() or (fit := climber.improved(fit)) is None:
+        if fit is None or search.problem.deadline.is_past() or (fit := climber.improved(fit, len(path) == _REWRITTEN_AT)) is None:
             break
         path.append(_step_of(fit))
     pace = search.score(first, path[-1].caution) - search.score(path[-1], path[-1].caution)
@@ -110,18 +111,32 @@ class _Climber:
     work: float = 0.0
 
     def estimated(self, candidate: Candidate, effort: Effort) -> Fit | None:
-        problem, system = self.search.problem, candidate.system
-        size, width = len(system.state_vector), len(system.parameters)
-        products = len(problem.data) * (size + len(system.states)) * (4 * size + width + width**2 / 200)
-        self.work += _FOR_AN_ESTIMATE + (effort.steps + 1) * (_FOR_A_STEP + _FOR_A_PRODUCT * products)
-        return problem.fit(candidate, self.search.criterion, effort)
+        self.work += work.of_estimate(candidate, len(self.search.problem.data), effort.steps)
+        return self.search.problem.fit(candidate, self.search.criterion, effort)
 
-    def improved(self, fit: Fit) -> Fit | None:
-        """After one round. None if nothing pays."""
-        prices, survey = self.search.prices(fit.caution), Survey(fit, self.search.problem.library)
-        better = self._best_of(fit, self._proposals(survey, prices, self.search.brief.earlier))
+    def improved(self, fit: Fit, is_due_for_rewrites: bool = False) -> Fit | None:
+        """After one round. None if nothing pays.
+
+        A term in `rate(x) = v` only changes what v means, so those are tried once the others have had their turn.
+        """
+        problem, prices, spares = self.search.problem, self.search.prices(fit.caution), self.search.brief.earlier
+        if is_due_for_rewrites and (rewritten := self._first_of(fit, self._rewrites(fit))) is not None:
+            return self.pruned(rewritten)
+        survey = Survey(fit, problem.library, closed := sloped(fit.candidate))
+        better = self._best_of(fit, self._proposals(survey, prices, spares))
+        if better is None and closed and not fit.is_adequate:
+            better = self._best_of(fit, self._proposals(Survey(fit, problem.library), prices, spares))
         better = better or self._converged(fit) or self._first_of(fit, self._reconsiderations(survey, prices))
-        return better and self.pruned(better)
+        return self.pruned(better) if better else self._in_other_states(fit)
+
+    def _in_other_states(self, fit: Fit) -> Fit | None:
+        """Terms cancel there, so such a rival is pruned before it is compared."""
+        bar = self.search.score(fit, fit.caution) - _NOTICED
+        for candidate in () if fit.candidate.is_centred else in_slopes(fit):
+            if (rival := self.estimated(candidate, FIRST)) is not None:
+                if self.search.score(rival := self.pruned(rival), fit.caution) < bar:
+                    return rival
+        return None
 
     def _proposals(self, survey: Survey, prices: Prices, spares: Iterable[Term]) -> list[Proposal]:
         problem, brief, fit, screen = self.search.problem, self.search.brief, survey.fit, Screen(survey)
@@ -135,7 +150,7 @@ class _Climber:
             found += [
                 Proposal(gain, key, lambda make=make: make(fit.candidate)) for gain, key, make in loads if gain > 0
             ]  # type: ignore[misc]
-        self.work += len(problem.data) * (len(survey.candidate.offered) + 4) ** 2 * 1e-7 + 2 * _FOR_AN_ESTIMATE
+        self.work += work.of_screening(fit.candidate, len(problem.data))
         found = [each for each in found if each.gain > _SECOND_CHANCE * self.refused.get(each.key, 0.0)]
         return sorted(found, key=lambda proposal: -proposal.gain)
 
@@ -200,13 +215,19 @@ class _Climber:
         if fit.candidate.is_centred:
             yield from () if fit.is_adequate else other_curves(survey, prices)
         elif not self.search.criterion.memory and (key := ("rewritten", _form_of(fit.candidate))) not in self.refused:
-            yield from rewrites(problem, fit)
+            yield from self._rewrites(fit)
             if "evolved" not in self.refused:
                 self.refused["evolved"] = math.inf
+                self.work += work.of_evolving(fit.candidate)
                 formulas, spares = proposed(problem, fit, settings)
                 yield from formulas
                 yield from (each.make() for each in self._proposals(survey, prices, spares)[:_TRIALS] if spares)
             self.refused[key] = math.inf
+
+    def _rewrites(self, fit: Fit) -> Iterator[Candidate]:
+        if not (fit.candidate.is_centred or self.search.criterion.memory):
+            self.work += work.of_evolving(fit.candidate)
+            yield from rewrites(self.search.problem, fit)
 
 
 def _form_of(candidate: Candidate) -> Hashable:

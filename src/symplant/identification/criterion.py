@@ -9,11 +9,13 @@ import numpy as np
 from symplant.base.arrays import Bools, Floats
 from symplant.estimation.data import Data
 from symplant.estimation.predictions import Predictions, Windows, scored_in
+from symplant.identification.penalty import independent_values
 
 _WINDOWS_IN_A_LOG = 12
 _LEAST_HORIZON, _LONGEST_HORIZON = 4, 250  # rows
 _ENOUGH_ROWS, _TIME_SCALES = 32, 4
 _OVERLAP = 2
+_FOR_A_VALUE = 5
 
 
 @dataclass(frozen=True, eq=False)
@@ -38,6 +40,11 @@ class Criterion:
     def readings(self) -> float:
         """Of a typical signal."""
         return max(float(np.median(self.is_scored.sum(axis=0))), 2.0)
+
+    @cached_property
+    def motions(self) -> float:
+        """How many distinct pieces of motion a typical signal shows."""
+        return _FOR_A_VALUE * float(np.median([independent_values(course) for course in self.data.measured.T]))
 
     @classmethod
     def simulation(cls, data: Data, lead: int, horizon: int, overlaps: bool) -> "Criterion":

@@ -107,7 +107,7 @@ SHAPES = {
         lambda z, k, a: call("tanh", k * (z - a)) / call("tanh", k) + a,
         lambda x, scale, k, a: call("tanh", _times(k / scale.spread, _less(x, scale.at(a)))),
         [(k, a) for k in (1.0, 2.0, 5.0) for a in (-0.5, 0.0, 0.5)] + [(15.0, 0.0)],
-        [(0.1, 100.0), _ANYWHERE],
+        [(0.1, 20.0), _ANYWHERE],
         ("tanh",),
         lambda _, a: a,
         is_scaled=True,

@@ -14,8 +14,9 @@ import numpy as np
 from symplant.base.arrays import Floats
 from symplant.expr import Expr
 from symplant.expr.tree import DELAY
-from symplant.identification.candidate import Candidate, Term, is_bracket, is_constant_name, is_tunable, names_in
+from symplant.identification.candidate import Candidate, Role, Term, is_bracket, is_constant_name, is_tunable, names_in
 from symplant.identification.curves import SHAPES
+from symplant.identification.states import sloped
 
 _GLANCES = 400  # at a signal, to count how often it crosses its range; more would count its noise
 ARITHMETIC_NATS = math.log(4)  # one of a product, a square, a cube and a sum
@@ -114,11 +115,12 @@ class Prices:
 
     def doubt(self, candidate: Candidate, term: Term) -> float:
         """A state's own decay is not in doubt, since nearly every machine has one."""
-        if not self.drifting or term.body in (
+        drifting = self.drifting.union(name for name, (role, _) in candidate.roles.items() if role is Role.INTEGRAL)
+        if not drifting or term.body in (
             candidate.signal(leaf) for leaf in term.body.variables() if leaf.name == term.slot
         ):
             return 1.0
-        return _DOUBT if any(name in self.drifting for name in _levels_in(term.body)) else 1.0
+        return _DOUBT if any(name in drifting for name in _levels_in(term.body)) else 1.0
 
     def of_term(self, candidate: Candidate, term: Term) -> float:
         """Without its inner constants, which other terms may share."""
@@ -133,6 +135,8 @@ class Prices:
     def of(self, candidate: Candidate) -> float:
         template = candidate.template
         price = sum(self.of_term(candidate, term) for term in candidate.terms) + self.of_states(len(candidate.roles))
+        # A state that is just another's rate leaves one equation fewer to be found.
+        price -= self.constant * sum(len(candidate.in_slot(name)) == 1 for name in sloped(candidate))
         price += self.constant * sum(not constant.is_fixed for constant in candidate.constants)
         if template.continuous:
             # Each dead time is a constant too, although it counts in whole rows.

@@ -185,8 +185,7 @@ class Pipeline:
             final = in_simulation(problem, plain, replace(criterion, weights=like.weights / self.stride), jobs)
         else:
             # Loads would only take up the flaws of learnt equations whose errors are far from white.
-            has_loads = any(role is Role.LOAD for role, _ in fit.candidate.roles.values())
-            final = on_likelihood(problem, plain, jobs, self.is_written or (fit.is_white and not has_loads))
+            final = on_likelihood(problem, plain, jobs, self.is_written or (fit.is_white and not fit.candidate.loads))
         if final is None:
             raise self._failure()
         return final

@@ -66,7 +66,9 @@ class Fit:
         least = readings / (_MOST_WHITE if self.is_white else _MOST_COLOURED)
         if not self.criterion.memory:
             return max(least, 1.0)
-        return max(min(float(np.mean(lasting(self.predictions.innovations))), readings / _FEWEST_SAMPLES), least, 1.0)
+        # Terms can fit a slow disturbance until the errors look white. Yet a log has only so many distinct motions.
+        lasts = max(float(np.mean(lasting(self.predictions.innovations))), readings / self.criterion.motions)
+        return max(min(lasts, readings / _FEWEST_SAMPLES), least, 1.0)
 
     @cached_property
     def is_adequate(self) -> bool:

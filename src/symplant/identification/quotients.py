@@ -10,6 +10,7 @@ import numpy as np
 
 from symplant.base.arrays import Floats
 from symplant.expr import Expr, call, number, variable
+from symplant.expr.tree import DELAY
 from symplant.identification.candidate import ONE, Candidate, Term, slot
 from symplant.identification.curves import from_origin, round_number_amid
 from symplant.identification.library import product
@@ -100,7 +101,7 @@ class _Equation:
     @cached_property
     def bodies(self) -> list[Expr]:
         present = (self.candidate.numeric(term.body) for term in self.candidate.in_slot(self.name))
-        return list(dict.fromkeys([*self.products, *(body for body in present if len(body.variables()) == 1)]))
+        return list(dict.fromkeys([*self.products, *(body for body in present if _is_of_one_signal(body))]))
 
     @cached_property
     def values(self) -> Floats:
@@ -163,6 +164,10 @@ class _Equation:
         slots = [self.name] * len(bodies) + [_below(self.name)] * len(below)
         every = zip(slots, bodies + self.products[1:], found.weights / offset, found.chosen, strict=True)
         return found.score + loss, [Term(name, body, weight) for name, body, weight, is_chosen in every if is_chosen]
+
+
+def _is_of_one_signal(body: Expr) -> bool:
+    return len(body.variables()) == 1 and all(node.op != DELAY for node in body.nodes())
 
 
 def _times(body: Expr, factor: Expr) -> Expr:

@@ -1,5 +1,6 @@
 """Starts race under the one score. None has a right of way, and a budget of work decides how far they get."""
 
+import math
 from collections.abc import Sequence
 from functools import partial
 
@@ -10,7 +11,8 @@ from symplant.identification.climbing import Climb, Search, advanced, begun
 _ROUNDS = 2  # of a climb, between two looks at the others
 _BEAM = 2  # climbs that advance at a time, at the usual effort
 _HOPE = 2.0  # times its last gain: what a climb may still gain
-_FOR_OUTSIDERS = 0.5  # of the budget: until so much is spent, climbs without such hope go on too
+_FOR_OUTSIDERS = 0.5  # of the budget: the claim up to which a climb without such hope goes on
+_STEEPNESS = 1.3  # the power of its rank, by which a climb's share of the work falls
 
 
 def raced(search: Search, starts: Sequence[Candidate], budget: float) -> list[Climb]:
@@ -19,9 +21,7 @@ def raced(search: Search, starts: Sequence[Candidate], budget: float) -> list[Cl
     climbs = [climb for climb in distribute(partial(begun, search), starts, settings.jobs) if climb is not None]
     width = max(round(_BEAM * settings.effort**0.5), _BEAM)
     while climbs and not search.problem.deadline.is_past():
-        climbs, spent = _ranked(search, climbs), sum(climb.work for climb in climbs) / budget
-        is_begun = climbs[0].pace < float("inf")
-        if (is_begun and spent > 1) or not (going := _going_on(search, climbs, spent)[:width]):
+        if not (going := _going_on(search, _ranked(search, climbs), budget)[:width]):
             break
         further = distribute(partial(advanced, search, _ROUNDS), going, settings.jobs)
         climbs = further + [climb for climb in climbs if not any(climb is other for other in going)]
@@ -38,20 +38,28 @@ def _ranked(search: Search, climbs: Sequence[Climb]) -> list[Climb]:
     return sorted(climbs, key=lambda climb: search.score(climb.last, caution))
 
 
-def _going_on(search: Search, climbs: Sequence[Climb], spent: float) -> list[Climb]:
-    leader, caution = climbs[0].last, caution_of(climbs)
-    best, price = search.score(leader, caution), search.prices(caution).of
-    unfinished = [climb for climb in climbs if not climb.is_over]
-    hopeful = [climb for climb in unfinished if search.score(climb.last, caution) - _HOPE * climb.pace <= best]
-    if not leader.is_adequate:
-        return hopeful or (unfinished if spent < _FOR_OUTSIDERS else [])
-    # Once the log is explained down to its noise, only a simpler structure can win.
-    return [
-        climb
-        for climb in hopeful
-        if climb.last is leader
-        or (
-            price(climb.last.candidate) < price(leader.candidate)
-            and len(climb.last.candidate.roles) < len(leader.candidate.roles) + (climb.pace < float("inf"))
-        )
-    ]
+def _going_on(search: Search, climbs: Sequence[Climb], budget: float) -> list[Climb]:
+    """Those that have had least of their share come first, as in Levin's search.
+
+    The share falls with a climb's rank, and with its states. A start with many of them scores well at once, since it
+    can imitate anything, whereas a small one has its gains still to come.
+    """
+    leader, caution = climbs[0], caution_of(climbs)
+    best, price = search.score(leader.last, caution), search.prices(caution).of
+    is_spent = sum(climb.work for climb in climbs) > budget and leader.pace < math.inf
+    fewest, claims = min(_size_of(climb) for climb in climbs), []
+    for rank, climb in enumerate(climbs, 1):
+        is_hopeful = climb.pace < math.inf and search.score(climb.last, caution) - _HOPE * climb.pace <= best
+        claim = climb.work * (1 if is_hopeful else rank**_STEEPNESS) * (1 + _size_of(climb) - fewest) ** 0.5
+        # Once the log is explained down to its noise, only a simpler structure can win.
+        is_needless = leader.last.is_adequate and price(climb.last.candidate) > price(leader.last.candidate)
+        if leader.last.candidate.loads and climb.pace == math.inf:
+            is_needless = False
+        may_go_on = not is_spent and (is_hopeful or climb is leader or claim < _FOR_OUTSIDERS * budget)
+        if may_go_on and not (climb.is_over or is_needless):
+            claims.append((claim, rank, climb))
+    return [climb for _, _, climb in sorted(claims)]
+
+
+def _size_of(climb: Climb) -> int:
+    return len(climb.last.candidate.system.state_vector)

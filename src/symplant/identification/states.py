@@ -215,6 +215,18 @@ def with_names(candidate: Candidate, names: Mapping[str, str]) -> Candidate:
     )
 
 
+def sloped(candidate: Candidate) -> frozenset[str]:
+    """The states whose equation is there to say that another state is their rate."""
+    fixed = (term for term in candidate.terms if term.is_fixed and term.body.name in candidate.template.dynamic)
+    return frozenset(
+        term.slot
+        for term in fixed
+        if candidate.roles.get(term.body.name, (Role.SLOPE, term.slot)) == (Role.SLOPE, term.slot)
+        and term.slot in candidate.template.dynamic
+        and candidate.is_bare(term.slot)
+    )
+
+
 def speeds_of(candidate: Candidate) -> dict[str, str]:
     """The states whose rate is another state, exactly or nearly, and that other one."""
     template = candidate.template

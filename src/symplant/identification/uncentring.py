@@ -35,7 +35,9 @@ def uncentred(candidate: Candidate, library: Library) -> Candidate:
         return candidate
     rewriting = _Rewriting(candidate, library, dict.fromkeys(candidate.roles, Gauge()))
     for _ in range(_ROUNDS):
-        if np.allclose(list((gauges := rewriting.better_gauges()).values()), list(rewriting.gauges.values()), 1e-10, 0):
+        numbers = np.array(list((gauges := rewriting.better_gauges()).values())).reshape(-1, 2)
+        is_usable = np.all(np.abs(numbers) < 1e100) and np.all(np.abs(numbers[:, 0]) > 1e-100)
+        if not is_usable or np.allclose(numbers.ravel(), np.ravel(list(rewriting.gauges.values())), 1e-10, 0):
             break
         rewriting = _Rewriting(candidate, library, gauges)
     return rewriting.candidate()
@@ -199,7 +201,7 @@ class _Rewriting:
         old = self.old
         equations = [name for name in old.slots if all(term.body != ONE or term.is_fixed for term in old.in_slot(name))]
         matrix = np.array([[self.sums[each].get(variable(name), 0.0) for name in names] for each in equations])
-        if not matrix.size:
+        if not matrix.size or not np.isfinite(matrix).all():
             return {}
         sizes = np.array([self.gauges[name].gain * old.noise.start[name] ** 0.5 for name in names])
         lengths = np.abs(matrix * sizes).max(axis=1) + 1e-200

@@ -27,6 +27,7 @@ from symplant.statespace.system import System
 _SPARE_ATTEMPTS = 200  # of a pass, for the few rows at which something quick happens
 _EXPLICIT_ATTEMPTS, _STIFF_ATTEMPTS = 32, 100  # for each row, on average
 _FOR_CORNERS = 2  # times those, where accuracy comes before speed
+_HASTY_ATTEMPTS = 8  # in a search, whose hidden states are to be no quicker than the log can show
 _CORNERS = ("sign", "abs", "min", "max")
 _KEPT_INPUTS = 8
 
@@ -78,6 +79,8 @@ class Filter:
         # Smooth equations that take many attempts are stiff, but those with corners need them wherever they turn one.
         has_corners = any(map(system.nodes, _CORNERS))
         self._attempts = _EXPLICIT_ATTEMPTS * (_FOR_CORNERS if has_corners and (may_be_stiff or not may_hurry) else 1)
+        if may_hurry and system.hidden and not may_be_stiff:
+            self._attempts = _HASTY_ATTEMPTS
         reserved = self._attempts // 2 if may_hurry and (has_corners or not may_be_stiff) else 0
         self._paces = [
             Pace(self._tolerances, reserved, self.may_be_stiff, np.ones(1), *np.zeros((2, 1), np.int64))

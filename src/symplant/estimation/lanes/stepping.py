@@ -68,6 +68,8 @@ def advance(code: Code, registers: Floats, pace: Pace, span: Lanes, is_active: L
     if code.method != EXPLICIT:
         pace.share[0] = 1.0  # a mode that is quick enough dies out within one implicit step
     is_hurried = code.method == EXPLICIT and pace.attempts[0] < pace.reserve[0]
+    if is_hurried and pace.share[0] * pace.reserved < 2:
+        pace.share[0] = 2 / pace.reserved if pace.reserved > 2 else 1.0
     while left > 0:
         share = min(pace.share[0], left)
         lanes(registers)[len(code.later)] = share * span

@@ -25,6 +25,7 @@ _BINS, _REACH = 1_024, 2.0  # of the table of curves, and how many spreads it re
 _QUICKEST, _LAG_RATIO = 0.7, 2.2  # rows; between the lags that are screened
 _FREQUENCIES = np.geomspace(0.03, 1.2, 11)  # radians a row
 _STROKE_SHARES = (0.03, 0.1, 0.4)  # of the usual distance between reversals: the reaches of hysteresis
+_KEPT_SHARES = (0.0, 0.4, 0.75)  # of a dead time, when a lag takes the rest
 _REFINED = (0.6, 1.6)  # of a screened change: what its estimate may make of it
 _BETWEEN = (0.03, 0.97)  # of the way to the next sample
 
@@ -88,18 +89,11 @@ class Source:
         price = prices.signal + 2 * FUNCTION_NATS + len(shape.bounds) * prices.constant
         return price if self.survey.library.has(*shape.functions) else math.inf
 
-    def products(self, others: list[tuple[Expr, Floats]]) -> Group:
-        """Its powers, and its products with other signals. As terms of their own they are in the library."""
-        values = [
-            self.in_spreads**2,
-            self.in_spreads**3,
-            *(self.in_spreads * other / other.std() for _, other in others),
-        ]
-        bodies: list[Callable[[Expr], Expr]] = [partial(call, "square"), partial(call, "cube")]
-        bodies += [partial(call, "mul", other) for other, _ in others]
+    def powers(self) -> Group:
+        """As terms of their own they are in the library."""
         price = 2 * ARITHMETIC_NATS + self.prices.signal
-        members = [Derived("product", partial(_as_it_is, body), price, Use.BESIDE) for body in bodies]
-        return Group(members, np.array(values, np.float32))
+        members = [Derived("power", partial(_power, power), price, Use.BESIDE) for power in ("square", "cube")]
+        return Group(members, np.array([self.in_spreads**2, self.in_spreads**2 * self.in_spreads], np.float32))
 
     def filters(self) -> Group:
         data, prices = self.survey.data, self.prices
@@ -184,6 +178,25 @@ class Source:
         origin = float(np.mean(self.survey.values([tap])[0] - self.course))
         return Group(makers, ((column - origin) / self.scale.spread).astype(np.float32)[rows.clip(*whole.row_extents)])
 
+    def lags_for_dead_time(self, tap: Expr) -> Group:
+        """A lag in the place of a part of the dead time, which imitates one."""
+        data, candidate = self.survey.data, self.survey.candidate
+        leaf = tap.args[0] if tap.op == DELAY else tap
+        late = round(candidate.numeric(tap.args[1]).value / data.dt) if tap.op == DELAY else -tap.shift
+        members, values = [], []
+        for delay in sorted({int(late * share) for share in _KEPT_SHARES if late > 0}):
+            source, rows = candidate.signal(variable(leaf.name, -delay)), float(late - delay)
+            course = followed(self.survey.values([source])[0] / self.scale.spread, data.follows, np.array([rows]))[0]
+            make = partial(self._with_earlier_lag, source, rows, float(course.var()) * self.scale.spread**2)
+            members.append(Derived("lag", make, self.prices.constant, Use.INSTEAD, 1, pace=rows))
+            values.append(course)
+        return Group(members, np.array(values, np.float32).reshape(len(members), len(data)))
+
+    def _with_earlier_lag(
+        self, source: Expr, rows: float, variance: float, candidate: Candidate, _: Expr, __: float
+    ) -> tuple[Candidate, Expr]:
+        return states.with_lag(candidate, source, self.stem, rows, variance, self.survey.data)
+
 
 SCREENED_CURVES = [(name, constants) for name, shape in SHAPES.items() for constants in shape.grid]
 
@@ -205,7 +218,7 @@ def lags_for(rows: int) -> Floats:
     return _QUICKEST * _LAG_RATIO ** np.arange(max(math.log(rows / 4 / _QUICKEST, _LAG_RATIO), 1.0))
 
 
-def followed(course: Floats, follows: np.ndarray, lags: Floats, frequencies: Floats) -> Singles:
+def followed(course: Floats, follows: np.ndarray, lags: Floats, frequencies: Floats = _FREQUENCIES[:0]) -> Singles:
     """(lags and resonances, rows): each with a static gain of 1."""
     swings = frequencies * complex(-states.DAMPING, math.sqrt(1 - states.DAMPING**2))
     poles = np.concatenate([-1 / lags, swings])
@@ -239,8 +252,8 @@ def with_curve(
     return candidate.with_part([Term("", body, 1.0, is_fixed=True)])
 
 
-def _as_it_is(body: Callable[[Expr], Expr], candidate: Candidate, source: Expr, _: float) -> tuple[Candidate, Expr]:
-    return candidate, body(source)
+def _power(power: str, candidate: Candidate, source: Expr, _: float) -> tuple[Candidate, Expr]:
+    return candidate, call(power, source)
 
 
 def _shifted(leaf: Expr, candidate: Candidate, _: Expr, __: float) -> tuple[Candidate, Expr]:

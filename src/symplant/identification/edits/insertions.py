@@ -24,7 +24,6 @@ from symplant.identification.penalty import Prices
 
 _EDITS, _OF_A_KIND = 32, 6  # that get an exact gain
 _MOST_PAIRS = 6  # of terms, whose sums are sources
-_MOST_FACTORS = 12
 _LOAD_SHARES, _LOAD_HOPE = (1 / 12, 1 / 50), 3.0  # of the log: the time constants of loads; times their screened gain
 _LAST = 3  # the stage of edits that rename a measured state
 
@@ -72,7 +71,7 @@ class Insertions:
     def _slots(self) -> list[str]:
         """Those that take terms."""
         candidate, most = self.survey.candidate, self.survey.library.grammar.terms
-        names = (name for name, leaves in candidate.offered.items() if leaves and name not in candidate.menus)
+        names = (name for name, leaves in self.survey.offered.items() if leaves and name not in candidate.menus)
         return [name for name in names if self.survey.gains.get(name) and len(candidate.in_slot(name)) <= most]
 
     @cached_property
@@ -177,19 +176,21 @@ class Insertions:
         if places and tap.shift:
             places[0] = places[0]._replace(saving=self.prices.constant - 1)
         is_first = tap == next(leaf for leaf in self._signals if name_of(leaf) == name_of(tap))
-        return _Offer((tap, "time"), source, [group], places, partial(_given, signal) if is_first else None)
+        is_term = is_first and (candidate.is_centred or not candidate.template.continuous)
+        return _Offer((tap, "time"), source, [group], places, partial(_given, signal) if is_term else None)
 
     def _of_signal(self, leaf: Expr, signal: Expr, source: Source) -> _Offer:
         candidate, name = self.survey.candidate, name_of(leaf)
-        groups = [] if candidate.curve_in(name) else [source.curves()]
-        others = [(self._signals[other], course) for other, course in self._courses.items() if slot_name(other) is None]
-        others = [(other, course) for other, course in others if other is not signal and course.std() > 0]
-        if self.survey.library.has("mul"):
-            groups.append(source.products(others[:_MOST_FACTORS]))
+        # Curves of curves can imitate anything, and nobody can read them.
+        groups = [] if slot_name(leaf) and candidate.is_bent(name) else [source.curves()]
+        if groups and self.survey.library.has("mul"):
+            groups.append(source.powers())
         if self.room > 0:
             groups.append(source.filters())
             if slot_name(leaf) is None and candidate.role_of(name) in (None, Role.SLOPE):
                 groups += source.memories(-candidate.origins.get(name, 0.0))
+        if self.room > 0 and name in self.delays:
+            groups.append(source.lags_for_dead_time(leaf))
         places = self._readers(signal, partial(_inserted, signal), Use.BESIDE | Use.INSTEAD)
         template = candidate.template
         is_sensed = (
@@ -239,7 +240,7 @@ class Insertions:
             is_output, course = name in candidate.template.outputs, survey.values([slot(name)])[0]
             offset = sum(term.weight for term in candidate.in_slot(name) if term.body == ONE)
             if source := self._source(course - offset, name):
-                groups = [source.curves()] if len(terms) > 1 else []
+                groups = [source.curves()] if len(terms) > 1 and (is_output or not candidate.is_bent(name)) else []
                 if self.room > 0 and (is_output or candidate.template.continuous):
                     filters = source.filters()
                     count = (

@@ -53,7 +53,7 @@ def _with_body(candidate: Candidate, old: Expr, new: Expr) -> Candidate:
 
 
 def without_loads(candidate: Candidate, names: list[str] | None = None) -> Candidate:
-    loads = [name for name in candidate.roles if candidate.role_of(name) is Role.LOAD] if names is None else names
+    loads = candidate.loads if names is None else names
     return tidy_parts(candidate.with_terms(term for term in candidate.terms if term.body.name not in loads))
 
 

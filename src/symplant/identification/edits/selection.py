@@ -21,6 +21,7 @@ _ALIKE = 0.97  # the correlation above which a dearer edit does nothing that a b
 _BESIDE = 0.15
 _MOST_TOGETHER = 5
 _SUBSETS = 2
+_MOST_SWAPPED = 4  # terms; with more the hidden states take other courses, which no linearisation foresees
 
 
 class Proposal(NamedTuple):
@@ -164,6 +165,8 @@ class _Selection:
             changed = np.flatnonzero((chosen[place] != self._is_present)[: len(self._terms)])
             if len(changed) > 1 or self._is_present[changed].any():
                 key = frozenset(self._terms[each][:2] for each in changed)
+                if self._fit.candidate.roles and self._fit.candidate.is_centred and len(changed) > _MOST_SWAPPED:
+                    continue
                 yield Proposal(gains[place], key, partial(self._with, chosen[place], weights[place]))
 
     def _with(self, chosen: Bools, scaled: Floats) -> Candidate:

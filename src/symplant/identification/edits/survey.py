@@ -21,10 +21,11 @@ Gains = dict[int, Floats]
 
 class Survey:
     """All values are those during the step from each row. For a reading that is half a step early, which is near
-    enough to choose edits by."""
+    enough to choose edits by. The `closed` slots take no new terms."""
 
-    def __init__(self, fit: Fit, library: Library):
+    def __init__(self, fit: Fit, library: Library, closed: frozenset[str] = frozenset()):
         self.fit, self.candidate, self.library = fit, fit.candidate, library
+        self.offered = {name: leaves for name, leaves in fit.candidate.offered.items() if name not in closed}
         self.filter, self.data = fit.estimate.filter, fit.estimate.data
         self._states, self._values = states_in_steps(self.filter), dict[Expr, Floats]()
         self._learn([*map(slot, (*self.candidate.parts, *self.candidate.slots)), *self.taps])

@@ -78,7 +78,7 @@ def _with(term: Term, candidate: Candidate, _: float) -> Candidate:
 def _offers(survey: Survey) -> dict[str, list[Expr]]:
     candidate, library, offers = survey.candidate, survey.library, {}
     shared: dict[tuple[Expr, ...], tuple[list[Expr], list[Expr]]] = {}
-    for name, leaves in candidate.offered.items():
+    for name, leaves in survey.offered.items():
         present = [term.body for term in candidate.in_slot(name)]
         if not leaves or name in candidate.menus:
             bodies = list(candidate.menus.get(name, ()))
@@ -95,6 +95,8 @@ def _offers(survey: Survey) -> dict[str, list[Expr]]:
         # The argument of a curve may be any sum of states.
         if any(term.body.args[:1] == (slot(name),) and term.is_fixed for term in candidate.terms):
             present = [term.body for term in candidate.in_slot(name)]
+            if not candidate.reads(slot(name)).isdisjoint(candidate.template.inputs):
+                continue
             leaves = [leaf for leaf in every_leaf(candidate) if leaf.name in candidate.template.dynamic]
             signals = (candidate.signal(leaf) for leaf in leaves if leaf.name not in library.periods and not leaf.shift)
             offers[name] = [signal for signal in signals if signal not in present]
@@ -115,7 +117,7 @@ def _plain_terms(survey: Survey, leaves: Sequence[Expr], present: list[Expr]) ->
 
 
 def _centred_terms(survey: Survey, leaves: Sequence[Expr]) -> tuple[list[Expr], list[Expr]]:
-    """The factors; and those with their products, and the sign of each state that may be a speed."""
+    """The factors that are no curves; and all factors with their products, and the sign of each state that may be a speed."""
     candidate, library, readable = survey.candidate, survey.library, survey.readable(leaves)
     waves = library.factors([leaf for leaf in readable if leaf.name in library.periods])
     levels = [leaf for leaf in readable if leaf.name not in library.periods]
@@ -124,18 +126,19 @@ def _centred_terms(survey: Survey, leaves: Sequence[Expr]) -> tuple[list[Expr], 
     factors = [*(candidate.signal(leaf) for leaf in levels if leaf not in replaced), *changes, *waves]
     factors += map(slot, candidate.parts)
     paired = factors[:_MOST_PAIRED]
-    squares = [call("square", factor) for factor in paired]
-    bodies = [*factors, *squares, *(call("cube", factor) for factor in paired)]
+    straight = [factor for factor in paired if factor not in map(slot, filter(candidate.is_bent, candidate.parts))]
+    squares = [call("square", factor) for factor in straight]
+    bodies = [*factors, *squares, *(call("cube", factor) for factor in straight)]
     bodies += [first * second for first, second in combinations(paired, 2)]
     if len(factors) <= _MOST_TRIPLED:
-        bodies += [square * factor for square in squares for factor in factors if factor is not square.args[0]]
+        bodies += [square * factor for square in squares for factor in straight if factor is not square.args[0]]
     ranges = survey.fit.ranges
     bodies += [
         call("sign", leaf)
         for leaf in levels
         if leaf.name in ranges and np.prod(ranges[leaf.name]) < 0 and not leaf.shift
     ]
-    return factors, library.allowed([*bodies, *(call("sign", change) for change in changes)])
+    return straight, library.allowed([*bodies, *(call("sign", change) for change in changes)])
 
 
 def _is_change(feature: Expr) -> bool:

@@ -27,7 +27,7 @@ from symplant.statespace.mechanics import MOST_COUPLED
 # to grow, and a large one is to be as good as a linear model can be.
 _SMALL, _LARGE = 0.15, 0.03
 _LONGEST_CHAIN = 6  # slopes of one output
-_SLOPE_ROWS = 2.0
+_SLOPE_ROWS = 20.0  # for which an angle's speed lasts, to begin with
 
 
 @dataclass(frozen=True)
@@ -98,7 +98,7 @@ class Field:
             if body.menus:
                 yield self._regressed(with_kinematics(body, self._pairs))
                 return
-        first = with_kinematics(first, self._pairs)
+        first = replace(with_kinematics(first, self._pairs), offered=first.offered)
         yield self._regressed(first)
         yield self._regressed(self._centred(first))
         unpaired = [
@@ -108,6 +108,9 @@ class Field:
             sloped = self._centred(first)
             for name in unpaired:
                 sloped = states.with_slope(sloped, name, _SLOPE_ROWS, first.noise.process[name] / data.dt, data)
+                speed = sloped.template.hidden[-1]
+                process = {**sloped.noise.process, speed: _SLOPE_ROWS * sloped.noise.process[speed]}
+                sloped = replace(sloped, noise=replace(sloped.noise, process=process))
             yield sloped
 
     def _centred(self, first: Candidate) -> Candidate:
@@ -121,7 +124,7 @@ class Field:
         offsets = [
             Term(name, ONE, is_kept=True)
             for name, leaves in first.offered.items()
-            if leaves and name not in first.menus
+            if leaves and name not in first.menus and name not in self._pairs
         ]
         return replace(first, origins={"": 0.0} | {name: usual[name] for name in names}, terms=(*first.terms, *offsets))
 
@@ -188,6 +191,8 @@ class Field:
         if brief.hidden_count is None:
             small = [_first_near(models, "simulated", _SMALL), _first_near(models, "one_step", _SMALL)]
             orders = {max(len(model.A), count) for model in small}
+            if max(orders) > count or count <= 2:
+                orders.add(2 * count)  # bodies, each with its speed
             large = _first_near(models, "simulated", _LARGE)
         else:
             orders, large = (

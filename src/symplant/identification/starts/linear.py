@@ -14,6 +14,7 @@ from symplant.identification.starts.subspace import LinearModel
 
 _QUICKEST_POLE = 0.15  # a mode that keeps less of itself over a row is over within it
 _ILL_CONDITIONED = 1e8
+_SHIFTED_ROWS = 2.0
 
 
 def _modes(model: LinearModel, step: float, is_continuous: bool) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
@@ -63,8 +64,13 @@ def in_slopes(first: Candidate, model: LinearModel, taps: Sequence[Expr], data: 
     if not np.linalg.cond(whitened / (np.linalg.norm(whitened, axis=1, keepdims=True) + 1e-300)) < _ILL_CONDITIONED:
         return None
     terms, signals = [], [candidate.signal(variable(name)) for name in names]
-    for name, on_states, on_inputs in zip(names, change @ motion @ np.linalg.inv(change), change @ drive, strict=True):
+    drives = dict(zip(names, change @ drive, strict=True))
+    for name, on_states in zip(names, change @ motion @ np.linalg.inv(change), strict=True):
+        on_inputs = drives[name]
         if name in slopes:
+            # An input that enters a step early looks the same as one with a shorter dead time.
+            early = _SHIFTED_ROWS * states.step_of(first, data) * np.abs(drives[slopes[name].name])
+            on_inputs = np.where(np.abs(on_inputs) > early, on_inputs, 0.0)
             terms.append(Term(name, slopes[name], 1.0, is_fixed=True))
         else:
             terms += [Term(name, ONE, is_kept=True), *_weighted(name, signals, on_states)]
@@ -110,7 +116,7 @@ def in_modes(first: Candidate, model: LinearModel, taps: Sequence[Expr], data: D
                 if place == lead
                 else _weighted(name, leaves, np.array(weights))
             )
-    at_once = [first.signal(variable(tap.name, tap.shift + 1)) for tap in taps]
+    at_once = [first.signal(variable(tap.name, min(tap.shift + 1, 1))) for tap in taps]
     for name, direct in zip(data.states, model.D, strict=True):
         terms += [Term(name, ONE, first.origins[name], is_kept=True), *_weighted(name, at_once, direct)]
     candidate = candidate.with_terms(terms)

@@ -47,7 +47,7 @@ def delays_around(suggested: int, longest: int) -> list[int]:
 
 def _bank(data: Data, course: Floats, lags: Floats, delays: list[int]) -> np.ndarray:
     """(delays*lags, rows): each about its mean, in deviations of the input."""
-    responses = followed(course / course.std(), data.follows, lags, np.empty(0))
+    responses = followed(course / course.std(), data.follows, lags)
     rows = np.maximum(np.arange(len(data)) - 1 - np.array(delays)[:, None], data.row_extents[0])
     bank = responses[:, rows].transpose(1, 0, 2).reshape(-1, len(data))
     return bank - bank.mean(axis=1, keepdims=True)

@@ -19,6 +19,7 @@ _LONGEST_PAST, _MOST_REGRESSORS, _ROWS_FOR_EACH = 60, 400, 6
 _SAMPLED_ROWS = 6_000
 _ORDERS = (*range(1, 9), 10, 12, 14, 17, 20, 24, 28, 32, 40)
 _PAST_OUTPUTS = 8  # rows, beside which the dead times are tested
+_FEW_LAGS = 3
 _CHANCE = 3.0  # of chi squared, for each weight: so much is no sign that an input acts at that lag
 
 
@@ -73,8 +74,17 @@ def dead_times(data: Data) -> dict[str, int]:
         among = inverse[np.ix_(lags, lags)]
         whitened = np.linalg.solve(np.linalg.cholesky(among + 1e-9 * np.diag(among.diagonal())), weights[lags])
         excess = np.cumsum(np.sum(whitened**2 / variances - _CHANCE, axis=1))
-        found[name] = int(np.argmin(np.append(0.0, excess))) % longest
+        silent = int(np.argmin(np.append(0.0, excess))) % longest
+        # Any lag of a smooth input can stand in for another, so the dead time also has to be the best for a few alone.
+        losses = [_loss(weights[lags], among, variances, delay) for delay in range(silent + 1)]
+        found[name] = int(np.argmin(losses + 2 * _CHANCE * np.log1p(np.arange(silent + 1))))
     return found
+
+
+def _loss(weights: Floats, covariance: Floats, variances: Floats, delay: int) -> float:
+    """Chi squared, if only a few weights from this lag on were free."""
+    others = np.delete(np.arange(len(weights)), np.arange(delay, min(delay + _FEW_LAGS, len(weights))))
+    return float(np.sum(weights[others] * solved(covariance[np.ix_(others, others)], weights[others]) / variances))
 
 
 def linear_models(data: Data, delays: Mapping[str, int], is_direct: list[bool], horizon: int) -> list[LinearModel]:
