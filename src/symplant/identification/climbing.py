@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Hashable, Iterable, Iterator, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
 from symplant.estimation.optimiser import Effort
@@ -55,6 +55,10 @@ class Search:
     @property
     def problem(self) -> Problem:
         return self.validation.problem
+
+    def within(self, caution: float) -> "Search":
+        """A poor model's errors last longer. If that made its terms dearer, it would lose them and get poorer still."""
+        return replace(self, criterion=replace(self.criterion, most_caution=min(caution, self.criterion.most_caution)))
 
     def prices(self, caution: float) -> Prices:
         return self.brief.prices(self.problem, self.criterion.readings / caution)

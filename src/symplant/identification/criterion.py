@@ -27,6 +27,7 @@ class Criterion:
     horizon: int = 1
     weights: Floats | None = None
     memory: int = 0  # the rows over which a slow filter follows the readings; without any, its noise is estimated
+    most_caution: float = math.inf
 
     @property
     def is_scored(self) -> Bools:

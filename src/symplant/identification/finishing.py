@@ -18,7 +18,7 @@ from symplant.estimation.precision import Precision, precision_of
 from symplant.estimation.residuals import are_white, has_converged
 from symplant.estimation.settling import observed, settled, with_tuned_noise
 from symplant.estimation.warmup import warmup_rows, with_start_noise
-from symplant.expr import variable
+from symplant.expr import Expr, variable
 from symplant.identification.candidate import Candidate
 from symplant.identification.cleaning.excerpts import excerpt
 from symplant.identification.cleaning.surprises import plain_features, recurs
@@ -44,8 +44,16 @@ def on_all_rows(searched: Problem, data: Data, system: System, seed: int) -> Pro
 
 def on_rows(candidate: Candidate, stride: int) -> Candidate:
     """For the log itself, after a search on every so many of its rows."""
-    leaves = [leaf for leaf in candidate.system.variables() if leaf.shift]
-    return replace(candidate.renamed({leaf: variable(leaf.name, leaf.shift * stride) for leaf in leaves}), offered={})
+    template = candidate.template
+
+    def spread_out(name: str, side: Expr) -> Expr:
+        """The samples on either side of the instant that an equation speaks of stay its neighbours."""
+        earliest = -1 if name in template.outputs else 0
+        leaves = (leaf for leaf in side.variables() if leaf.shift < earliest)
+        return side.substitute({leaf: variable(leaf.name, leaf.shift * stride) for leaf in leaves})
+
+    sides = tuple(map(spread_out, template.signals, template.right_sides))
+    return replace(candidate.with_template(right_sides=sides), offered={})
 
 
 class Final(NamedTuple):

@@ -9,7 +9,7 @@ import numpy as np
 
 from symplant.base.workers import spread
 from symplant.identification.candidate import Candidate
-from symplant.identification.choosing import Choice, tracked
+from symplant.identification.choosing import Choice
 from symplant.identification.edits.removals import without_loads
 from symplant.identification.edits.selection import Significance
 from symplant.identification.finishing import alternative, as_fitted, on_rows
@@ -52,7 +52,7 @@ def front_of(
         )
         if fit is None or problem.priors.check(fit.estimate.system.numeric, fit.estimate.noise.usual).broken:
             return None
-        fit = tracked(validation, fit)
+        fit = problem.tracked(fit)
         return point(fit, found) if (found := validation.errors(fit.candidate, horizon)) else None
 
     points = [first := point(best, errors), *filter(None, spread(estimated, list(_others(choice)), settings.jobs))]

@@ -142,10 +142,13 @@ class Prices:
             # Each dead time is a constant too, although it counts in whole rows.
             taps = {leaf for term in candidate.terms for leaf in term.body.variables() if leaf.shift}
             price += self.constant * len(taps)
-        else:
-            has_past = any(leaf.shift and leaf.name in template.states for leaf in candidate.memory)
-            price += self.forms["past states" if has_past else "differences"]
-        return price
+        return price + self.of_form(candidate)
+
+    def of_form(self, candidate: Candidate) -> float:
+        if candidate.template.continuous:
+            return 0.0
+        has_past = any(leaf.shift and leaf.name in candidate.template.states for leaf in candidate.memory)
+        return self.forms["past states" if has_past else "differences"]
 
 
 def independent_values(course: Floats) -> float:

@@ -11,8 +11,8 @@ from symplant.base.workers import Deadline, alongside, sharing
 from symplant.estimation.from_rest import Trail
 from symplant.estimation.warmup import with_start_noise
 from symplant.identification.brief import Brief
-from symplant.identification.candidate import Candidate, Role
-from symplant.identification.choosing import Chooser, tracked
+from symplant.identification.candidate import Candidate
+from symplant.identification.choosing import Chooser
 from symplant.identification.cleaning.excerpts import SEARCH_ROWS, decimated, decimation, excerpt
 from symplant.identification.cleaning.preparation import Prepared
 from symplant.identification.climbing import Search, begun
@@ -94,7 +94,7 @@ class Pipeline:
         )
         if (choice := Chooser(validation, brief).choice()) is None:
             raise self._failure()
-        best = tracked(validation, choice.fit)
+        best = validation.problem.tracked(choice.fit)
         horizon = validation.horizon(best)
         errors = validation.errors(best.candidate, horizon)
         result = with_noticed(self.finished(best, choice.fit.criterion, errors=errors), choice.noticed, self.priors.dt)

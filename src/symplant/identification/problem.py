@@ -27,10 +27,12 @@ from symplant.identification.feedback import Loop
 from symplant.identification.known_terms import with_mirror_images, with_plain_terms
 from symplant.identification.library import Library
 from symplant.identification.penalty import independent_values
+from symplant.identification.states import loosened
 from symplant.realtime.kalman import OUTLIER
 from symplant.statespace.system import System
 
 AS_IT_IS, ROUGH, BRISK = Effort(0, 1.0), Effort(3, 1.0), Effort(7, 3.0)
+_NOISE_ONLY = Effort(8, 2.0)
 _TRACE = 2e-3  # of the squared steps: a disturbance that only makes up for the filter's own linearisation
 # No model is right, so with more rows ever smaller flaws would pay for a term. Errors count as no more independent ones
 # than these, if they are white and if they are not.
@@ -68,7 +70,7 @@ class Fit:
             return max(least, 1.0)
         # Terms can fit a slow disturbance until the errors look white. Yet a log has only so many distinct motions.
         lasts = max(float(np.mean(lasting(self.predictions.innovations))), readings / self.criterion.motions)
-        return max(min(lasts, readings / _FEWEST_SAMPLES), least, 1.0)
+        return max(min(lasts, readings / _FEWEST_SAMPLES, self.criterion.most_caution), least, 1.0)
 
     @cached_property
     def is_adequate(self) -> bool:
@@ -179,6 +181,13 @@ class Problem:
     def as_it_is(self, candidate: Candidate, criterion: Criterion) -> Fit | None:
         """One run of the filter, in which nothing is tuned or checked."""
         return self.with_noise_alone(candidate, criterion, AS_IT_IS)
+
+    def tracked(self, fit: Fit) -> Fit:
+        """With the same constants, and the noise of the largest likelihood."""
+        if not fit.criterion.memory:
+            return fit
+        candidate = replace(fit.candidate, noise=loosened(fit.candidate, self.data, fit.courses))
+        return self.with_noise_alone(candidate, self.likelihood, _NOISE_ONLY) or fit
 
     def with_noise_alone(self, candidate: Candidate, criterion: Criterion, effort: Effort) -> Fit | None:
         values = np.array(candidate.system.values)

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from functools import partial
 
 from symplant.base.workers import distribute
+from symplant.identification import work
 from symplant.identification.candidate import Candidate
 from symplant.identification.climbing import Climb, Search, advanced, begun
 
@@ -12,6 +13,7 @@ _ROUNDS = 2  # of a climb, between two looks at the others
 _BEAM = 2  # climbs that advance at a time, at the usual effort
 _HOPE = 2.0  # times its last gain: what a climb may still gain
 _FOR_OUTSIDERS = 0.5  # of the budget: the claim up to which a climb without such hope goes on
+_LEAST_SHARE = 0.15  # of the budget, that a climb may use whatever the others have
 _STEEPNESS = 1.3  # the power of its rank, by which a climb's share of the work falls
 
 
@@ -23,7 +25,7 @@ def raced(search: Search, starts: Sequence[Candidate], budget: float) -> list[Cl
     while climbs and not search.problem.deadline.is_past():
         if not (going := _going_on(search, _ranked(search, climbs), budget)[:width]):
             break
-        further = distribute(partial(advanced, search, _ROUNDS), going, settings.jobs)
+        further = distribute(partial(advanced, search.within(caution_of(climbs)), _ROUNDS), going, settings.jobs)
         climbs = further + [climb for climb in climbs if not any(climb is other for other in going)]
     return _ranked(search, climbs)
 
@@ -46,7 +48,7 @@ def _going_on(search: Search, climbs: Sequence[Climb], budget: float) -> list[Cl
     """
     leader, caution = climbs[0], caution_of(climbs)
     best, price = search.score(leader.last, caution), search.prices(caution).of
-    is_spent = sum(climb.work for climb in climbs) > budget and leader.pace < math.inf
+    left = budget - sum(climb.work for climb in climbs)
     fewest, claims = min(_size_of(climb) for climb in climbs), []
     for rank, climb in enumerate(climbs, 1):
         is_hopeful = climb.pace < math.inf and search.score(climb.last, caution) - _HOPE * climb.pace <= best
@@ -55,7 +57,8 @@ def _going_on(search: Search, climbs: Sequence[Climb], budget: float) -> list[Cl
         is_needless = leader.last.is_adequate and price(climb.last.candidate) > price(leader.last.candidate)
         if leader.last.candidate.loads and climb.pace == math.inf:
             is_needless = False
-        may_go_on = not is_spent and (is_hopeful or climb is leader or claim < _FOR_OUTSIDERS * budget)
+        is_affordable = work.of_round(climb.last.candidate, len(search.problem.data)) < max(left, _LEAST_SHARE * budget - climb.work)
+        may_go_on = is_affordable and (is_hopeful or climb is leader or claim < _FOR_OUTSIDERS * budget)
         if may_go_on and not (climb.is_over or is_needless):
             claims.append((claim, rank, climb))
     return [climb for _, _, climb in sorted(claims)]

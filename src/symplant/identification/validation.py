@@ -11,6 +11,8 @@ from symplant.base.arrays import Floats
 from symplant.estimation.data import Data
 from symplant.estimation.playback import Playback
 from symplant.estimation.precision import edges_of
+from symplant.estimation.predictions import Windows
+from symplant.estimation.warmup import with_start_noise
 from symplant.identification.candidate import Candidate
 from symplant.identification.criterion import Criterion, usual_horizon, within_reach
 from symplant.identification.cross_validation import FOLDS, optimism_of
@@ -39,7 +41,12 @@ class Validation:
     _criteria: dict[tuple[int, bool], Criterion] = field(default_factory=dict)
 
     def is_bounded(self, fit: Fit) -> bool:
-        """Whether it does not blow up under larger inputs, or else is unstable along the log itself."""
+        """Whether it does not blow up under larger inputs, or else is unstable along the log itself.
+
+        A slow filter would hold on to an unstable model, whose errors would then be those of no simulation.
+        """
+        if fit.criterion.memory:
+            return self.runs_freely(fit)
         return fit.estimate.system.is_linear or self._furthest(fit) < _BLOWN_UP or amplifies(fit.predictions.tracking)
 
     def runs_freely(self, fit: Fit) -> bool:
@@ -49,21 +56,28 @@ class Validation:
     def _furthest(self, fit: Fit) -> float:
         """In the signals' ranges, of a simulation through each recording from the filter's estimate after its lead."""
         if not fit.furthest:
-            windows, measured = (
-                self.criterion(len(self.problem.data), overlaps=False).windows,
-                self.problem.data.measured,
-            )
-            assert windows is not None
-            system, states = fit.estimate.system, fit.predictions.tracking.states[windows.starts]
-            playback, limits = (
-                Playback(system.with_safe_roots, fit.estimate.noise, self._stressed),
-                np.full(len(system.signals), 1e50),
-            )
-            signals, failures = playback.simulate(states, windows.starts, windows.lengths, limits)
+            measured = self.problem.data.measured
             spans = np.nanmax(measured, axis=0) - np.nanmin(measured, axis=0) + np.sqrt(self.problem.floors)
-            errors = np.abs(windows.data.measured[windows.ahead > 0] - signals[:, : len(system.states)]) / spans
-            fit.furthest.append(math.inf if np.any(failures >= 0) else float(np.nanmax(errors, initial=0.0)))
+            windows = self._windows(len(measured), overlaps=False)
+            playback = Playback(fit.estimate.system.with_safe_roots, fit.estimate.noise, self._stressed)
+            errors = _errors_of(playback, fit.predictions.tracking.states[windows.starts], windows)
+            fit.furthest.append(float(np.nanmax(np.abs(errors) / spans, initial=0.0)))
         return fit.furthest[0]
+
+    def simulation_errors(self, fit: Fit, horizon: int) -> Floats:
+        """(rows of the windows, states). Each window is simulated as a user would do it, after a short warm-up.
+
+        So a state that the readings hardly show counts against a model, as it will on the next log.
+        """
+        windows, found = self._windows(horizon), self.problem.tracked(fit).estimate
+        playback = Playback(found.system.with_safe_roots, with_start_noise(found), self.problem.likelihood.data)
+        warmup = max(_LEAD, self.usual_horizon // 4, 2 * len(found.system.state_vector))
+        return _errors_of(playback, playback.estimates(windows.starts, warmup), windows)
+
+    def _windows(self, horizon: int, overlaps: bool = True) -> Windows:
+        windows = self.criterion(horizon, overlaps).windows
+        assert windows is not None
+        return windows
 
     @cached_property
     def _stressed(self) -> Data:
@@ -110,3 +124,11 @@ class Validation:
     @cached_property
     def usual_horizon(self) -> int:
         return usual_horizon(self.problem.data)
+
+
+def _errors_of(playback: Playback, states: Floats, windows: Windows) -> Floats:
+    """They are NaN where there is no reading, and infinite if it diverges."""
+    limits = np.full(len(playback.system.signals), 1e50)
+    signals, failures = playback.simulate(states, windows.starts, windows.lengths, limits)
+    errors: Floats = windows.data.measured[windows.ahead > 0] - signals[:, : len(playback.system.states)]
+    return np.full(errors.shape, np.inf) if np.any(failures >= 0) else errors

@@ -23,6 +23,11 @@ def of_screening(candidate: Candidate, rows: int) -> float:
     return 10 * (_FOR_SETTING_UP + adjoints) + (sources * (_FOR_A_SOURCE + adjoints) if candidate.is_centred else 0.0)
 
 
+def of_round(candidate: Candidate, rows: int) -> float:
+    """A screening and a few estimates."""
+    return of_screening(candidate, rows) + 3 * of_estimate(candidate, rows, 5)
+
+
 def of_evolving(candidate: Candidate) -> float:
     """Or of any other rewriting of whole equations."""
     return _FOR_AN_EQUATION * sum(map(bool, candidate.offered.values()))

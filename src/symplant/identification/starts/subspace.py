@@ -19,6 +19,7 @@ _LONGEST_PAST, _MOST_REGRESSORS, _ROWS_FOR_EACH = 60, 400, 6
 _SAMPLED_ROWS = 6_000
 _ORDERS = (*range(1, 9), 10, 12, 14, 17, 20, 24, 28, 32, 40)
 _PAST_OUTPUTS = 8  # rows, beside which the dead times are tested
+_NEEDED = 0.2  # in the logarithm of the squared errors
 _FEW_LAGS = 3
 _CHANCE = 3.0  # of chi squared, for each weight: so much is no sign that an input acts at that lag
 
@@ -143,11 +144,23 @@ def _model(
     of_states = outputs - inputs @ direct.T
     innovations = of_states - states @ reading[:, :order].T
     motion = _regression(np.hstack([states, inputs, innovations])[rows], states[rows + 1])
-    transition, drive, run = motion[:, :order].copy(), motion[:, order : order + inputs.shape[1]], states.copy()
-    run_linear(transition, np.ascontiguousarray(inputs @ drive.T), restarts, run)
-    errors = (each[rows] for each in (innovations, of_states - run @ reading[:, :order].T))
-    levels = (float(np.mean(np.log(np.nan_to_num(np.mean(each**2, axis=0), nan=np.inf) + 1e-8))) for each in errors)
-    return LinearModel(transition, drive, reading[:, :order], direct, states, *levels)
+    transition, drive = motion[:, :order].copy(), motion[:, order : order + inputs.shape[1]]
+
+    def simulated(transition: Floats) -> float:
+        run_linear(transition, np.ascontiguousarray(inputs @ drive.T), restarts, run := states.copy())
+        return _level((of_states - run @ reading[:, :order].T)[rows])
+
+    level, (poles, shapes) = simulated(transition), np.linalg.eig(transition)
+    if np.abs(poles).max() > 1:
+        # Chance puts a slow or a faint pole outside the unit circle, whereas a truly unstable one is needed there.
+        mirrored = (shapes * (poles / np.maximum(np.abs(poles), 1) ** 2) @ np.linalg.pinv(shapes)).real.copy()
+        if (other := simulated(mirrored)) < level + _NEEDED:
+            transition, level = mirrored, other
+    return LinearModel(transition, drive, reading[:, :order], direct, states, _level(innovations[rows]), level)
+
+
+def _level(errors: Floats) -> float:
+    return float(np.mean(np.log(np.nan_to_num(np.mean(errors**2, axis=0), nan=np.inf) + 1e-8)))
 
 
 def _regression(regressors: Floats, targets: Floats) -> Floats:
