@@ -273,6 +273,17 @@ class Candidate:
             for body in bodies
         )
 
+    @cached_property
+    def is_nested(self) -> bool:
+        """Whether a power or a curve reads another. Those can imitate anything, and nobody can read them.
+
+        A sensor's curve is the exception, since it bends whatever it is shown.
+        """
+        sensors = {name for output in self.template.outputs for term in self.in_slot(output) for name in names_in(term.body)}
+        nodes = (node for term in self.terms if term.slot not in sensors for node in term.body.nodes())
+        inner = (slot_name(node.args[0]) for node in nodes if node.op in (*SHAPES, "square", "cube"))
+        return any(name is not None and self.is_bent(name) for name in inner)
+
     def role_of(self, name: str) -> Role | None:
         return self.roles[name].role if name in self.roles else None
 

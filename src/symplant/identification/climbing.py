@@ -181,7 +181,7 @@ class _Climber:
     def _better(self, candidate: Candidate, best: Fit, parent: Fit) -> Fit | None:
         """Its estimate, if that scores better than the best so far, and is no less safe to simulate than its parent."""
         search, caution = self.search, parent.caution
-        if search.problem.deadline.is_past() or search.brief.room(candidate) < 0:
+        if search.problem.deadline.is_past() or search.brief.room(candidate) < 0 or candidate.is_nested:
             return None
         score = search.score(best, caution) - _NOTICED
         bar = score - caution * search.prices(caution).of(candidate)

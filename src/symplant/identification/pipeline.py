@@ -178,8 +178,10 @@ class Pipeline:
 
     def _final(self, problem: Problem, plain: Candidate, fit: Fit, like: Criterion) -> Final:
         jobs = self.brief.settings.jobs
-        if like.memory:
-            final = in_simulation(problem, plain, replace(problem.likelihood, memory=like.memory * self.stride), jobs)
+        # On finer rows the likelihood would bend a wrong model to other flaws than those that it was validated with.
+        memory = like.memory or (self.validation.usual_horizon if self.stride > 1 and not fit.is_white else 0)
+        if memory:
+            final = in_simulation(problem, plain, replace(problem.likelihood, memory=memory * self.stride), jobs)
         elif like.weights is not None:
             criterion = Validation(problem, self.validation.has_lead).criterion(like.horizon * self.stride)
             final = in_simulation(problem, plain, replace(criterion, weights=like.weights / self.stride), jobs)

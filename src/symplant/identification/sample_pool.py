@@ -11,7 +11,7 @@ from symplant.base.arrays import Floats, Ints
 from symplant.base.errors import SymplantError, check_positive, suggest
 from symplant.estimation.data import Data
 from symplant.identification.candidate import ONE, Candidate, Term, slot
-from symplant.identification.choosing import Chooser, tracked
+from symplant.identification.choosing import Chooser
 from symplant.identification.cleaning.excerpts import favouring_rare
 from symplant.identification.cleaning.preparation import TooFewSamples
 from symplant.identification.pipeline import Pipeline
@@ -149,7 +149,7 @@ def _outline(pipeline: Pipeline) -> Candidate:
     others = (
         step.candidate for climb in choice.climbs for step in reversed(climb.path) if not step.candidate.is_centred
     )
-    return next(filter(_is_additive, [tracked(validation, choice.fit).candidate, *others]), first)
+    return next(filter(_is_additive, [validation.problem.tracked(choice.fit).candidate, *others]), first)
 
 
 def _is_additive(candidate: Candidate) -> bool:

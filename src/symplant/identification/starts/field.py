@@ -180,8 +180,10 @@ class Field:
             name: paths.delays_around(delay, open_delays[name].stop // 2) if name in open_delays else [delay]
             for name, delay in history.delays_of(first).items()
         }
-        yield paths.with_paths(first, data, choices)
         delays = history.delays_of(first)
+        if (found := paths.paths_of(first, data, choices)) is not None:
+            yield paths.in_parallel(first, data, found)
+            yield paths.in_series(first, data, found, delays)
         is_direct = [
             problem.loops[name].acts_at_once and not delays[name] and name in open_delays for name in data.inputs
         ]

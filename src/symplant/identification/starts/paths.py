@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import replace
+from typing import NamedTuple
 
 import numpy as np
 
@@ -16,28 +17,68 @@ from symplant.identification.history import filled
 _WORTHWHILE = 0.05  # of the squared error that is left: what a path has to remove
 _SWEEPS, _SHIFTS = 2, 16  # through the inputs; and the dead times that are tried, beside the one that the log suggests
 _MOST_PATHS = 12
+_QUICKEST_ACTUATOR = 1.5  # rows
 
 
-def with_paths(first: Candidate, data: Data, delays: Mapping[str, list[int]]) -> Candidate | None:
-    """`delays` has the dead times that each input may have. None if nothing drives some output."""
-    lags, candidate, courses, terms = lags_for(len(data)), first, {}, []
+class Path(NamedTuple):
+    source: str
+    delay: int
+    rows: float  # its time constant
+    gain: float
+    course: Floats  # of its lag
+
+
+def paths_of(first: Candidate, data: Data, delays: Mapping[str, list[int]]) -> dict[str, list[Path]] | None:
+    """For each output. `delays` has the dead times that each input may have. None if nothing drives some output."""
+    lags, found = lags_for(len(data)), {}
     inputs = {name: data.filled_column(variable(name)) - first.origins[name] for name in delays}
     banks = {name: _bank(data, course, lags, delays[name]) for name, course in inputs.items() if course.std() > 0}
-    for name in data.states:
-        candidate = states.as_output(candidate, name)
     for name, output in zip(data.states, filled(data).T, strict=True):
         chosen, weights = _chosen(banks, output - output.mean())
-        if not chosen or len(courses) + len(chosen) > _MOST_PATHS:
-            return None
+        found[name] = []
         for (source, place), weight in zip(chosen.items(), weights.tolist(), strict=True):
-            delay, lag = divmod(place, len(lags))
-            signal, spread = first.signal(variable(source, -delays[source][delay])), inputs[source].std()
+            (delay, lag), spread = divmod(place, len(lags)), inputs[source].std()
             course = banks[source][place].astype(float) * spread
-            candidate, leaf = states.with_lag(candidate, signal, source, lags[lag], float(course.var()), data)
-            courses[leaf.name] = course
-            terms.append(Term(name, leaf, weight / spread))
+            found[name].append(Path(source, delays[source][delay], lags[lag], weight / spread, course))
+    return found if all(found.values()) else None
+
+
+def in_parallel(first: Candidate, data: Data, paths: Mapping[str, list[Path]]) -> Candidate | None:
+    """Each output is a sum of lags, each with its own dead time."""
+    if sum(map(len, paths.values())) > _MOST_PATHS:
+        return None
+    candidate, courses, terms = first, {}, []
+    for name in data.states:
+        candidate = states.as_output(candidate, name)
+    for name, found in paths.items():
+        for path in found:
+            signal = first.signal(variable(path.source, -path.delay))
+            candidate, leaf = states.with_lag(candidate, signal, path.source, path.rows, float(path.course.var()), data)
+            courses[leaf.name] = path.course
+            terms.append(Term(name, leaf, path.gain))
         terms.append(Term(name, ONE, first.origins[name], is_kept=True))
     candidate = candidate.with_terms([*candidate.terms, *terms])
+    return replace(candidate, noise=states.loosened(candidate, data, courses))
+
+
+def in_series(first: Candidate, data: Data, paths: Mapping[str, list[Path]], delays: Mapping[str, int]) -> Candidate:
+    """Each output is a lag, and each input reaches it through another: an actuator, or a vessel upstream.
+
+    That one takes the part of a path's dead time that the log does not show to be one.
+    """
+    candidate, leaves, terms, step = first, {}, [], states.step_of(first, data)
+    for source in data.inputs:
+        if found := [path for each in paths.values() for path in each if path.source == source]:
+            nearest = min(found, key=lambda path: path.delay)
+            delay = min(delays[source], nearest.delay)
+            signal, rows = first.signal(variable(source, -delay)), max(nearest.delay - delay, _QUICKEST_ACTUATOR)
+            candidate, leaves[source] = states.with_lag(candidate, signal, source, rows, float(nearest.course.var()), data)
+    for name, found in paths.items():
+        pace = 1 / (step * max(max(found, key=lambda path: abs(path.gain) * path.course.std()).rows, 1.0))
+        terms += [Term(name, ONE, is_kept=True), Term(name, first.signal(variable(name)), -pace)]
+        terms += [Term(name, leaves[path.source], pace * path.gain) for path in found]
+    candidate = candidate.with_terms([*candidate.terms, *terms])
+    courses = dict(zip(data.states, filled(data).T, strict=True))
     return replace(candidate, noise=states.loosened(candidate, data, courses))
 
 
