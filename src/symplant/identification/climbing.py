@@ -1,22 +1,24 @@
 """The one loop: screen all edits, estimate the best few, prune; until nothing pays."""
 
 import math
+import os
 from collections.abc import Hashable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from typing import NamedTuple
+
+import numpy as np
 
 from symplant.estimation.optimiser import Effort
 from symplant.identification import work
 from symplant.identification.brief import Brief
 from symplant.identification.candidate import Candidate, Term
 from symplant.identification.criterion import Criterion
-from symplant.identification.cross_validation import held_out_cost
 from symplant.identification.edits.bases import in_slopes
 from symplant.identification.edits.insertions import Insertions
 from symplant.identification.edits.removals import other_curves, removals
 from symplant.identification.edits.rewrites import rewrites
 from symplant.identification.edits.screening import Screen
-from symplant.identification.edits.selection import Proposal, Significance, proposals
+from symplant.identification.edits.selection import Proposal, Significance, links_among, proposals
 from symplant.identification.edits.survey import Survey
 from symplant.identification.edits.terms import term_edits
 from symplant.identification.penalty import Prices
@@ -29,6 +31,7 @@ from symplant.identification.validation import Validation
 FIRST, TRIAL = Effort(8, 2.0), Effort(5, 2.0)
 _TRIALS, _MOST_TRIALS = 3, 7  # in a round; and while none has paid
 _RIVAL = 0.5  # of the gain that was predicted for the best edit so far: one that promises less is not tried
+_FOR_LINKS = float(os.environ.get('FL',0.3))  # of the gain that is predicted for the best edit
 _SECOND_CHANCE = 2.0  # times the gain that was predicted for an edit that did not pay
 _REWRITTEN_AT = 3  # the round by which the states are smooth enough, and before a series has grown
 _NOTICED = 1.0  # of the score
@@ -65,7 +68,7 @@ class Search:
 
     def score(self, step: Step | Fit, caution: float) -> float:
         """The one score. docs/methods.md has it as a formula."""
-        return step.cost + caution * self.prices(caution).of(step.candidate)
+        return step.cost + step.optimism + caution * self.prices(caution).of(step.candidate)
 
 
 @dataclass(frozen=True)
@@ -103,9 +106,7 @@ def pruned(search: Search, fit: Fit) -> Fit:
 
 
 def _step_of(fit: Fit) -> Step:
-    is_slow = fit.criterion.memory > 0
-    optimism = held_out_cost(fit.estimate.linearisation, fit.predictions.is_scored) if is_slow else 0.0
-    return Step(fit.candidate, fit.cost, fit.caution, not is_slow and fit.is_adequate, optimism)
+    return Step(fit.candidate, fit.cost, fit.caution, not fit.criterion.memory and fit.is_adequate, fit.optimism)
 
 
 @dataclass
@@ -127,9 +128,10 @@ class _Climber:
         if is_due_for_rewrites and (rewritten := self._first_of(fit, self._rewrites(fit))) is not None:
             return self.pruned(rewritten)
         survey = Survey(fit, problem.library, closed := sloped(fit.candidate))
-        better = self._best_of(fit, self._proposals(survey, prices, spares))
+        linear, others = self._proposals(survey, prices, spares)
+        better = self._best_of(fit, linear) or self._best_of(fit, others)
         if better is None and closed and not fit.is_adequate:
-            better = self._best_of(fit, self._proposals(Survey(fit, problem.library), prices, spares))
+            better = self._best_of(fit, self._proposals(Survey(fit, problem.library), prices, spares)[1])
         better = better or self._converged(fit) or self._first_of(fit, self._reconsiderations(survey, prices))
         return self.pruned(better) if better else self._in_other_states(fit)
 
@@ -142,21 +144,32 @@ class _Climber:
                     return rival
         return None
 
-    def _proposals(self, survey: Survey, prices: Prices, spares: Iterable[Term]) -> list[Proposal]:
+    def _proposals(self, survey: Survey, prices: Prices, spares: Iterable[Term]) -> tuple[list[Proposal], list[Proposal]]:
+        """Those that come first, and all, the best first.
+
+        A curve can stand in for a missing link and is then hard to undo. So links that promise enough come first.
+        """
         problem, brief, fit, screen = self.search.problem, self.search.brief, survey.fit, Screen(survey)
         insertions = Insertions(
             survey, screen, prices, brief.open_delays(problem, fit.candidate), brief.room(fit.candidate)
         )
         edits = term_edits(survey, screen, prices, problem.priors, list(spares)) + insertions.edits()
-        found = proposals(fit, prices, edits, screen.gram(edits), problem.library.grammar.terms) if edits else []
+        gram, most = screen.gram(edits) if edits else np.zeros((0, 0)), problem.library.grammar.terms
+        found = proposals(fit, prices, edits, gram, most) if edits else []
+        links = links_among(fit, prices, edits, gram) if found and fit.candidate.is_centred else []
         if not self.search.criterion.memory and brief.hidden_count is None:
             loads = sorted(insertions.loads(), key=lambda load: -load[0])[:2]
             found += [
                 Proposal(gain, key, lambda make=make: make(fit.candidate)) for gain, key, make in loads if gain > 0
             ]  # type: ignore[misc]
         self.work += work.of_screening(fit.candidate, len(problem.data))
-        found = [each for each in found if each.gain > _SECOND_CHANCE * self.refused.get(each.key, 0.0)]
-        return sorted(found, key=lambda proposal: -proposal.gain)
+        links, found = (
+            sorted((each for each in kind if self._is_fresh(each)), key=lambda each: -each.gain) for kind in (links, found)
+        )
+        return [link for link in links[:1] if found and _FOR_LINKS * found[0].gain < link.gain], found
+
+    def _is_fresh(self, proposal: Proposal) -> bool:
+        return proposal.gain > _SECOND_CHANCE * self.refused.get(proposal.key, 0.0)
 
     def _best_of(self, fit: Fit, found: Iterable[Proposal]) -> Fit | None:
         best, promise = fit, 0.0
@@ -225,7 +238,7 @@ class _Climber:
                 self.work += work.of_evolving(fit.candidate)
                 formulas, spares = proposed(problem, fit, settings)
                 yield from formulas
-                yield from (each.make() for each in self._proposals(survey, prices, spares)[:_TRIALS] if spares)
+                yield from (each.make() for each in self._proposals(survey, prices, spares)[1][:_TRIALS] if spares)
             self.refused[key] = math.inf
 
     def _rewrites(self, fit: Fit) -> Iterator[Candidate]:

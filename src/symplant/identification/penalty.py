@@ -6,6 +6,7 @@ tried, chance alone is then unlikely to get any of them in.
 
 import functools
 import math
+from collections import Counter
 from collections.abc import Mapping
 from dataclasses import dataclass
 
@@ -22,6 +23,7 @@ _GLANCES = 400  # at a signal, to count how often it crosses its range; more wou
 ARITHMETIC_NATS = math.log(4)  # one of a product, a square, a cube and a sum
 FUNCTION_NATS = math.log(12)  # one of the dozen or so other functions
 _STATE_NATS = math.log(6)  # one of the roles
+_DEGREES = {"mul": 1, "square": 2, "cube": 3}
 _DOUBT = 3.0  # times its price: what a term pays for reading a signal that only drifts
 _MISSING_STATE = 1e9
 
@@ -69,6 +71,19 @@ def _nats(body: Expr, angles: frozenset[str], choices: int) -> float:
     nats, signals, reads, _ = spelling(body, angles)
     naming = len(signals) * math.log(choices + 1) + (reads - len(signals)) * math.log(len(signals) + 1)
     return nats + max(naming, math.log(choices + 1))
+
+
+@functools.lru_cache(maxsize=65_536)
+def _spawned(body: Expr) -> int:
+    """How many further nonlinear terms a product of centred signals becomes, once it is multiplied out."""
+
+    def powers(node: Expr) -> Counter[Expr]:
+        if node.op not in _DEGREES:
+            return Counter([node])
+        return sum(list(map(powers, node.args)) * _DEGREES[node.op], Counter[Expr]())
+
+    found = powers(body)
+    return max(math.prod(power + 1 for power in found.values()) - len(found) - 2, 0)
 
 
 def term_price(body: Expr, angles: frozenset[str], choices: int, samples: float) -> float:
@@ -130,7 +145,10 @@ class Prices:
             return self.number
         if term.slot in candidate.menus:
             return menu_price(len(candidate.menus[term.slot]), self.samples)
-        return self.doubt(candidate, term) * (self.number + 2 * _nats(term.body, self.angles, self.choices))
+        price = self.number + 2 * _nats(term.body, self.angles, self.choices)
+        if candidate.is_centred:
+            price += _spawned(term.body) * (self.number + self.signal)
+        return self.doubt(candidate, term) * price
 
     def of(self, candidate: Candidate) -> float:
         template = candidate.template

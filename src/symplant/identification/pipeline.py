@@ -77,7 +77,7 @@ class Pipeline:
             loops(self.prepared.data),
             self.priors,
             Deadline(settings.seconds),
-            is_written=self.is_written or settings.start is not None,
+            may_be_stiff=self.is_written or settings.start is not None,
         )
         is_short = (
             bool(self.brief.orders)
@@ -94,6 +94,7 @@ class Pipeline:
         )
         if (choice := Chooser(validation, brief).choice()) is None:
             raise self._failure()
+        validation = replace(validation, problem=replace(validation.problem, may_be_stiff=True))
         best = validation.problem.tracked(choice.fit)
         horizon = validation.horizon(best)
         errors = validation.errors(best.candidate, horizon)
@@ -148,7 +149,7 @@ class Pipeline:
         if may_show_slips and len(slipped := slips(searched.data, source.errors, source.innovations)):
             prepared, ready = prepared.broken_at(slipped, SLIPS), None
         plain = on_rows(written_out(fit) if fit.candidate.slots else fit.candidate, self.stride)
-        problem = on_all_rows(searched, prepared.data, plain.system, self.brief.settings.seed)
+        problem = on_all_rows(replace(searched, may_be_stiff=True), prepared.data, plain.system, self.brief.settings.seed)
         horizon, jobs = self.validation.horizon(fit), self.brief.settings.jobs
         for _ in range(REPAIRS + 1):
             with sharing(jobs):

@@ -23,6 +23,7 @@ from symplant.expr import Expr
 from symplant.identification.candidate import Candidate, Role
 from symplant.identification.constraints import Priors
 from symplant.identification.criterion import Criterion
+from symplant.identification.cross_validation import held_out_cost
 from symplant.identification.feedback import Loop
 from symplant.identification.known_terms import with_mirror_images, with_plain_terms
 from symplant.identification.library import Library
@@ -71,6 +72,11 @@ class Fit:
         # Terms can fit a slow disturbance until the errors look white. Yet a log has only so many distinct motions.
         lasts = max(float(np.mean(lasting(self.predictions.innovations))), readings / self.criterion.motions)
         return max(min(lasts, readings / _FEWEST_SAMPLES, self.criterion.most_caution), least, 1.0)
+
+    @cached_property
+    def optimism(self) -> float:
+        """What cross-validation adds to the cost of a slow filter, whose errors any term can fit in some part of the log."""
+        return held_out_cost(self.estimate.linearisation, self.predictions.is_scored) if self.criterion.memory else 0.0
 
     @cached_property
     def is_adequate(self) -> bool:
@@ -123,7 +129,7 @@ class Problem:
     deadline: Deadline = field(default_factory=lambda: Deadline(None))
     meets_soft: bool = False  # whether soft priors bind as the others do
     is_noise_known: bool = False
-    is_written: bool = False  # the user's equations may be stiff, whereas such a trial of a search is given up
+    may_be_stiff: bool = False  # as given or chosen equations may, whereas such a trial of a search is given up
 
     @cached_property
     def likelihood(self) -> Criterion:
@@ -197,7 +203,7 @@ class Problem:
         system, data, noise = candidate.system, self.likelihood.data, candidate.noise
         is_scored = self.likelihood.is_scored & _is_predictable(system, data)[:, None]
         data = data.begun_again(-system.waiting_rows)  # with a wide spread, since the inputs so far were not known
-        likelihood, point = from_rest(system, data, noise, ~is_scored, candidate.trail, self.is_written)
+        likelihood, point = from_rest(system, data, noise, ~is_scored, candidate.trail, self.may_be_stiff)
         if criterion.windows is None:
             if criterion.memory:
                 effort = effort._replace(tuning=Tuning.IN_PROPORTION)

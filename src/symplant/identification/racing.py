@@ -1,19 +1,24 @@
 """Starts race under the one score. None has a right of way, and a budget of work decides how far they get."""
 
 import math
+import os
 from collections.abc import Sequence
+from dataclasses import replace
 from functools import partial
 
 from symplant.base.workers import distribute
 from symplant.identification import work
 from symplant.identification.candidate import Candidate
 from symplant.identification.climbing import Climb, Search, advanced, begun
+from symplant.identification.edits.removals import straightened
+from symplant.identification.states import loosened
 
 _ROUNDS = 2  # of a climb, between two looks at the others
 _BEAM = 2  # climbs that advance at a time, at the usual effort
 _HOPE = 2.0  # times its last gain: what a climb may still gain
 _FOR_OUTSIDERS = 0.5  # of the budget: the claim up to which a climb without such hope goes on
 _LEAST_SHARE = 0.15  # of the budget, that a climb may use whatever the others have
+_BEFORE_REGROWING, _FEW_BENDS = 0.6, 4
 _STEEPNESS = 1.3  # the power of its rank, by which a climb's share of the work falls
 
 
@@ -22,12 +27,27 @@ def raced(search: Search, starts: Sequence[Candidate], budget: float) -> list[Cl
     settings = search.brief.settings
     climbs = [climb for climb in distribute(partial(begun, search), starts, settings.jobs) if climb is not None]
     width = max(round(_BEAM * settings.effort**0.5), _BEAM)
+    is_regrown = len(starts) < 2 or bool(os.environ.get('NR'))
     while climbs and not search.problem.deadline.is_past():
-        if not (going := _going_on(search, _ranked(search, climbs), budget)[:width]):
+        climbs = _ranked(search, climbs)
+        if not is_regrown and (climbs[0].is_over or sum(climb.work for climb in climbs) > _BEFORE_REGROWING * budget):
+            is_regrown, climbs = True, _ranked(search, [*climbs, *_regrown(search, climbs[0])])
+        if not (going := _going_on(search, climbs, budget)[:width]):
             break
         further = distribute(partial(advanced, search.within(caution_of(climbs)), _ROUNDS), going, settings.jobs)
         climbs = further + [climb for climb in climbs if not any(climb is other for other in going)]
     return _ranked(search, climbs)
+
+
+def _regrown(search: Search, leader: Climb) -> list[Climb]:
+    """Its first curves were chosen before it had its states and links, and may only have stood in for those."""
+    grown = leader.last.candidate
+    bare = straightened(grown)
+    if not grown.is_centred or len(grown.system.parameters) - len(bare.system.parameters) < _FEW_BENDS:
+        return []
+    noise = loosened(bare, search.problem.data, {}) if not search.criterion.memory else bare.noise
+    climb = begun(search, replace(bare, noise=noise))
+    return [replace(climb, pace=search.score(climb.last, climb.last.caution) - search.score(leader.last, climb.last.caution))] if climb else []
 
 
 def caution_of(climbs: Sequence[Climb]) -> float:

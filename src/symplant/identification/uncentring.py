@@ -232,7 +232,9 @@ class _Rewriting:
             curves[stand_in] = body.substitute(curves)
         terms = []
         for name, whole in (self._kept | self.sums).items():
-            fixed = {_lead(whole)} if name in self._kept else self._fixed_bodies(name)
+            fixed = self._fixed_bodies(name)
+            if name in self._kept:
+                fixed = {_lead(whole), *(body for body in fixed if body.name in old.loads)}
             kept = {
                 _lead(self._polynomial(term.body))
                 for term in old.in_slot(name)

@@ -7,7 +7,7 @@ import numpy as np
 from symplant.expr import Expr, call, number, variable
 from symplant.expr.tree import DELAY
 from symplant.identification import states
-from symplant.identification.candidate import ONE, ZERO, Candidate, Role, Term, is_constant_name, names_in
+from symplant.identification.candidate import ONE, ZERO, Candidate, Role, Term, is_bracket, is_constant_name, names_in
 from symplant.identification.curves import SHAPES
 from symplant.identification.edits.derived import SCREENED_CURVES, Source, curve_on
 from symplant.identification.edits.selection import Significance, tidy_parts
@@ -50,6 +50,16 @@ def _with_body(candidate: Candidate, old: Expr, new: Expr) -> Candidate:
     return tidy_parts(
         candidate.with_terms(term._replace(body=new) if term.body is old else term for term in candidate.terms)
     )
+
+
+def straightened(candidate: Candidate) -> Candidate:
+    """With its states, links and dead times, but with nothing that bends."""
+    terms = []
+    for term in candidate.terms:
+        body = term.body.args[0] if term.body.op in SHAPES else term.body
+        if term.is_kept or term.is_fixed or not body.args or is_bracket(body) or body.op == DELAY:
+            terms.append(term._replace(body=body))
+    return tidy_parts(candidate.with_terms(terms))
 
 
 def without_loads(candidate: Candidate, names: list[str] | None = None) -> Candidate:

@@ -9,7 +9,7 @@ import numpy as np
 
 from symplant.base.arrays import Bools, Floats
 from symplant.estimation.lanes.tape import gram_of
-from symplant.identification.candidate import ONE, Candidate, Term, names_in, slot
+from symplant.identification.candidate import ONE, Candidate, Term, is_bracket, names_in, slot
 from symplant.identification.edits.screening import Edit, free_places, sensitivities_of
 from symplant.identification.penalty import Prices
 from symplant.identification.problem import Fit
@@ -60,8 +60,22 @@ def proposals(fit: Fit, prices: Prices, edits: Sequence[Edit], gram: Floats, mos
         gain = _in_logarithm(fit, sum(gain for _, _, gain in together)) - sum(costs[place] for place, _, _ in together)
         changes = [(edits[place], weight / units[count + place]) for place, weight, _ in together]
         found.append(Proposal(gain, tuple(edit.key for edit, _ in changes), partial(_applied, fit.candidate, changes)))
-    found += _Selection(fit, prices, edits, gram, units).others(least, most_terms)
+    if most_terms:
+        found += _Selection(fit, prices, edits, gram, units).others(least, most_terms)
     return sorted(found, key=lambda proposal: -proposal.gain)
+
+
+def links_among(fit: Fit, prices: Prices, edits: Sequence[Edit], gram: Floats) -> list[Proposal]:
+    """The proposals of those edits that add no state and bend nothing."""
+    count, places = len(fit.estimate.system.parameters), [place for place, edit in enumerate(edits) if _is_link(edit)]
+    among = [*range(count), *(count + place for place in places), len(gram) - 1]
+    return proposals(fit, prices, [edits[place] for place in places], gram[np.ix_(among, among)], 0) if places else []
+
+
+def _is_link(edit: Edit) -> bool:
+    if edit.term is not None:
+        return edit.term.body.is_variable or is_bracket(edit.term.body)
+    return edit.kind in ("dead time", "fraction") and edit.stage > 0
 
 
 def _best_weights(left: Floats, bounds: Floats) -> tuple[Floats, Floats]:
@@ -103,7 +117,7 @@ def _conflict(first: Edit, second: Edit) -> bool:
 def _applied(candidate: Candidate, changes: Sequence[tuple[Edit, float]]) -> Candidate:
     for edit, weight in sorted(changes, key=lambda change: change[0].stage):
         candidate = edit.apply(candidate, float(weight))
-    return candidate
+    return candidate.pruned()
 
 
 def savings_of(candidate: Candidate, prices: Prices) -> Floats:
