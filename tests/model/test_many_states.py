@@ -3,12 +3,12 @@ import threading
 import numpy as np
 import pytest
 from plants import QUICK
+from symplant.identification.parts import part_of
 
 import symplant
 from symplant.base.workers import spread
 from symplant.identification.cleaning.preparation import prepare
 from symplant.identification.library import Library
-from symplant.identification.parts import part_of
 from symplant.identification.problem import Problem
 from symplant.search import Grammar
 

@@ -279,7 +279,9 @@ class Candidate:
 
         A sensor's curve is the exception, since it bends whatever it is shown.
         """
-        sensors = {name for output in self.template.outputs for term in self.in_slot(output) for name in names_in(term.body)}
+        sensors = {
+            name for output in self.template.outputs for term in self.in_slot(output) for name in names_in(term.body)
+        }
         nodes = (node for term in self.terms if term.slot not in sensors for node in term.body.nodes())
         inner = (slot_name(node.args[0]) for node in nodes if node.op in (*SHAPES, "square", "cube"))
         return any(name is not None and self.is_bent(name) for name in inner)

@@ -154,5 +154,3 @@ class Chooser:
 def last_linear(climbs: Iterable[Climb]) -> Step | None:
     steps = (step for climb in climbs for step in climb.path if step.candidate.system.is_linear)
     return min(steps, key=lambda step: step.cost, default=None)
-
-

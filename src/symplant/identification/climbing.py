@@ -1,7 +1,6 @@
 """The one loop: screen all edits, estimate the best few, prune; until nothing pays."""
 
 import math
-import os
 from collections.abc import Hashable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from typing import NamedTuple
@@ -31,7 +30,7 @@ from symplant.identification.validation import Validation
 FIRST, TRIAL = Effort(8, 2.0), Effort(5, 2.0)
 _TRIALS, _MOST_TRIALS = 3, 7  # in a round; and while none has paid
 _RIVAL = 0.5  # of the gain that was predicted for the best edit so far: one that promises less is not tried
-_FOR_LINKS = float(os.environ.get('FL',0.3))  # of the gain that is predicted for the best edit
+_FOR_LINKS = 0.3  # of the gain that is predicted for the best edit
 _SECOND_CHANCE = 2.0  # times the gain that was predicted for an edit that did not pay
 _REWRITTEN_AT = 3  # the round by which the states are smooth enough, and before a series has grown
 _NOTICED = 1.0  # of the score
@@ -94,7 +93,11 @@ def advanced(search: Search, rounds: int, climb: Climb) -> Climb:
     climber, path, first = _Climber(search, dict(climb.refused)), list(climb.path), climb.last
     fit = climber.estimated(first.candidate, AS_IT_IS)
     for _ in range(rounds):
-        if fit is None or search.problem.deadline.is_past() or (fit := climber.improved(fit, len(path) == _REWRITTEN_AT)) is None:
+        if (
+            fit is None
+            or search.problem.deadline.is_past()
+            or (fit := climber.improved(fit, len(path) == _REWRITTEN_AT)) is None
+        ):
             break
         path.append(_step_of(fit))
     pace = search.score(first, path[-1].caution) - search.score(path[-1], path[-1].caution)
@@ -144,7 +147,9 @@ class _Climber:
                     return rival
         return None
 
-    def _proposals(self, survey: Survey, prices: Prices, spares: Iterable[Term]) -> tuple[list[Proposal], list[Proposal]]:
+    def _proposals(
+        self, survey: Survey, prices: Prices, spares: Iterable[Term]
+    ) -> tuple[list[Proposal], list[Proposal]]:
         """Those that come first, and all, the best first.
 
         A curve can stand in for a missing link and is then hard to undo. So links that promise enough come first.
@@ -164,7 +169,8 @@ class _Climber:
             ]  # type: ignore[misc]
         self.work += work.of_screening(fit.candidate, len(problem.data))
         links, found = (
-            sorted((each for each in kind if self._is_fresh(each)), key=lambda each: -each.gain) for kind in (links, found)
+            sorted((each for each in kind if self._is_fresh(each)), key=lambda each: -each.gain)
+            for kind in (links, found)
         )
         return [link for link in links[:1] if found and _FOR_LINKS * found[0].gain < link.gain], found
 

@@ -149,7 +149,9 @@ class Pipeline:
         if may_show_slips and len(slipped := slips(searched.data, source.errors, source.innovations)):
             prepared, ready = prepared.broken_at(slipped, SLIPS), None
         plain = on_rows(written_out(fit) if fit.candidate.slots else fit.candidate, self.stride)
-        problem = on_all_rows(replace(searched, may_be_stiff=True), prepared.data, plain.system, self.brief.settings.seed)
+        problem = on_all_rows(
+            replace(searched, may_be_stiff=True), prepared.data, plain.system, self.brief.settings.seed
+        )
         horizon, jobs = self.validation.horizon(fit), self.brief.settings.jobs
         for _ in range(REPAIRS + 1):
             with sharing(jobs):

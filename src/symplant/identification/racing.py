@@ -1,7 +1,6 @@
 """Starts race under the one score. None has a right of way, and a budget of work decides how far they get."""
 
 import math
-import os
 from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
@@ -27,7 +26,7 @@ def raced(search: Search, starts: Sequence[Candidate], budget: float) -> list[Cl
     settings = search.brief.settings
     climbs = [climb for climb in distribute(partial(begun, search), starts, settings.jobs) if climb is not None]
     width = max(round(_BEAM * settings.effort**0.5), _BEAM)
-    is_regrown = len(starts) < 2 or bool(os.environ.get('NR'))
+    is_regrown = len(starts) < 2
     while climbs and not search.problem.deadline.is_past():
         climbs = _ranked(search, climbs)
         if not is_regrown and (climbs[0].is_over or sum(climb.work for climb in climbs) > _BEFORE_REGROWING * budget):
@@ -46,8 +45,10 @@ def _regrown(search: Search, leader: Climb) -> list[Climb]:
     if not grown.is_centred or len(grown.system.parameters) - len(bare.system.parameters) < _FEW_BENDS:
         return []
     noise = loosened(bare, search.problem.data, {}) if not search.criterion.memory else bare.noise
-    climb = begun(search, replace(bare, noise=noise))
-    return [replace(climb, pace=search.score(climb.last, climb.last.caution) - search.score(leader.last, climb.last.caution))] if climb else []
+    if (climb := begun(search, replace(bare, noise=noise))) is None:
+        return []
+    caution = climb.last.caution
+    return [replace(climb, pace=search.score(climb.last, caution) - search.score(leader.last, caution))]
 
 
 def caution_of(climbs: Sequence[Climb]) -> float:
@@ -77,7 +78,9 @@ def _going_on(search: Search, climbs: Sequence[Climb], budget: float) -> list[Cl
         is_needless = leader.last.is_adequate and price(climb.last.candidate) > price(leader.last.candidate)
         if leader.last.candidate.loads and climb.pace == math.inf:
             is_needless = False
-        is_affordable = work.of_round(climb.last.candidate, len(search.problem.data)) < max(left, _LEAST_SHARE * budget - climb.work)
+        is_affordable = work.of_round(climb.last.candidate, len(search.problem.data)) < max(
+            left, _LEAST_SHARE * budget - climb.work
+        )
         may_go_on = is_affordable and (is_hopeful or climb is leader or claim < _FOR_OUTSIDERS * budget)
         if may_go_on and not (climb.is_over or is_needless):
             claims.append((claim, rank, climb))

@@ -46,7 +46,9 @@ def _with_slope(fit: Fit, name: str, old: Expr) -> Candidate | None:
     sides[old.name] = total([parts[old] * system[old.name], *changes])
     terms = [Term(name, body, parts[body]) for body in parts if body in driven]
     for each, side in sides.items():
-        terms += [Term(each, body, weight) for weight, body in _expanded(side.substitute({old: (old - rest) / parts[old]}))]
+        terms += [
+            Term(each, body, weight) for weight, body in _expanded(side.substitute({old: (old - rest) / parts[old]}))
+        ]
     if len(terms) > _MOST_TERMS or not all(abs(term.weight) < 1e100 for term in terms):
         return None
     for each in (name, *sides):

@@ -166,7 +166,9 @@ class Source:
             shifted = variable(leaf.name, -delay)
             is_new = delay and shifted not in self.survey.taps and self.survey.candidate.template.continuous
             price = 2 * math.log((1 + abs(delay)) / (1 + abs(tap.shift))) + (prices.constant if is_new else 0.0)
-            makers.append(Derived("dead time", partial(_shifted, shifted), price, Use.TERM | Use.INSTEAD, 0, (1.0, 1.0)))
+            makers.append(
+                Derived("dead time", partial(_shifted, shifted), price, Use.TERM | Use.INSTEAD, 0, (1.0, 1.0))
+            )
         ways = [way for way in (-1, 1) if may_split and tap is leaf and way - tap.shift in range(delays.stop)]
         price = prices.constant + 2 * FUNCTION_NATS
         makers += [

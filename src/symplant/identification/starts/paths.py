@@ -72,7 +72,9 @@ def in_series(first: Candidate, data: Data, paths: Mapping[str, list[Path]], del
             nearest = min(found, key=lambda path: path.delay)
             delay = min(delays[source], nearest.delay)
             signal, rows = first.signal(variable(source, -delay)), max(nearest.delay - delay, _QUICKEST_ACTUATOR)
-            candidate, leaves[source] = states.with_lag(candidate, signal, source, rows, float(nearest.course.var()), data)
+            candidate, leaves[source] = states.with_lag(
+                candidate, signal, source, rows, float(nearest.course.var()), data
+            )
     for name, found in paths.items():
         pace = 1 / (step * max(max(found, key=lambda path: abs(path.gain) * path.course.std()).rows, 1.0))
         terms += [Term(name, ONE, is_kept=True), Term(name, first.signal(variable(name)), -pace)]
