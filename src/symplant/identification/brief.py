@@ -19,7 +19,7 @@ from symplant.statespace.system import System
 
 LONGEST_DELAY = 60  # rows
 _MOST_STATES = 48  # that the search adds
-# Differential equations are the readable form. These are what others have to lower the logarithm of the squared error by.
+# Differential equations are the readable form. Others have to lower the logarithm of the squared error by these.
 _FOR_DIFFERENCES, _FOR_PAST_STATES = 0.04, 0.2
 
 

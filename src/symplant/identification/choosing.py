@@ -38,6 +38,7 @@ class Choice(NamedTuple):
     climbs: list[Climb]  # all that raced on those errors
     laws: list[Law]  # that it keeps
     noticed: list[Law]  # those of them that no prior states
+    judge: Judge | None  # if simulations have had a say
 
 
 class _Finalist(NamedTuple):
@@ -88,7 +89,10 @@ class Chooser:
             return []
         if (fit := search.problem.as_it_is(leader.candidate, search.criterion)) is None:
             return []
-        judge = Judge.for_plant(search, fit)
+        bar = leader.cost + _CLEARLY * fit.predictions.is_scored.sum()
+        alike = (climb.last.candidate for climb in climbs[1:] if climb.last.cost < bar and not fit.is_white)
+        fits = (search.problem.as_it_is(candidate, search.criterion) for candidate in alike)
+        judge = Judge.for_plant(search, fit, filter(None, fits))
         if leader.is_adequate and judge.largest_share(fit) < _SMALL_LOAD:
             return []
         slow = replace(search, criterion=replace(search.criterion, memory=judge.memory))
@@ -126,7 +130,7 @@ class Chooser:
     def _tidied(self, finalist: _Finalist) -> Choice | None:
         """Polished, and within the priors and the laws."""
         problem, library = self.validation.problem, self.validation.problem.library
-        (free, climbs, step, _), fit = finalist, self._polished(finalist)
+        (free, climbs, step, judge), fit = finalist, self._polished(finalist)
         search, (stated, noticed) = replace(free, validation=self.validation), laws_of(problem)
         starts = [fit.candidate] if fit else []
         if fit is None or stated or noticed or problem.priors.has_soft or self._breaks_priors(fit):
@@ -140,8 +144,8 @@ class Chooser:
             return None
         kept = self._best_from(search, [with_laws(start, stated + noticed) for start in starts]) if noticed else None
         if kept is not None and kept.cost < fit.cost + _CLEARLY * fit.predictions.is_scored.sum():
-            return Choice(kept, search, climbs, stated + noticed, noticed)
-        return Choice(fit, search, climbs, stated, [])
+            return Choice(kept, search, climbs, stated + noticed, noticed, judge)
+        return Choice(fit, search, climbs, stated, [], judge)
 
     def _breaks_priors(self, fit: Fit) -> bool:
         return bool(self.validation.problem.priors.check(fit.estimate.system.numeric, fit.estimate.noise.usual).broken)

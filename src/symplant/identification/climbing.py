@@ -3,6 +3,7 @@
 import math
 from collections.abc import Hashable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -86,7 +87,7 @@ class Climb:
 def begun(search: Search, start: Candidate) -> Climb | None:
     climber = _Climber(search, {})
     fit = climber.estimated(start, FIRST)
-    return fit and Climb((_step_of(fit),), work=climber.work)
+    return None if fit is None else Climb((_step_of(fit),), work=climber.work)
 
 
 def advanced(search: Search, rounds: int, climb: Climb) -> Climb:
@@ -142,9 +143,9 @@ class _Climber:
         """Terms cancel there, so such a rival is pruned before it is compared."""
         bar = self.search.score(fit, fit.caution) - _NOTICED
         for candidate in () if fit.candidate.is_centred else in_slopes(fit):
-            if (rival := self.estimated(candidate, FIRST)) is not None:
-                if self.search.score(rival := self.pruned(rival), fit.caution) < bar:
-                    return rival
+            rival = self.estimated(candidate, FIRST)
+            if rival is not None and self.search.score(rival := self.pruned(rival), fit.caution) < bar:
+                return rival
         return None
 
     def _proposals(
@@ -164,9 +165,7 @@ class _Climber:
         links = links_among(fit, prices, edits, gram) if found and fit.candidate.is_centred else []
         if not self.search.criterion.memory and brief.hidden_count is None:
             loads = sorted(insertions.loads(), key=lambda load: -load[0])[:2]
-            found += [
-                Proposal(gain, key, lambda make=make: make(fit.candidate)) for gain, key, make in loads if gain > 0
-            ]  # type: ignore[misc]
+            found += [Proposal(gain, key, partial(make, fit.candidate)) for gain, key, make in loads if gain > 0]
         self.work += work.of_screening(fit.candidate, len(problem.data))
         links, found = (
             sorted((each for each in kind if self._is_fresh(each)), key=lambda each: -each.gain)

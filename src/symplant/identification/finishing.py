@@ -104,11 +104,17 @@ def as_fitted(problem: Problem, fit: Fit, criterion: Criterion) -> Final:
     return Final(fit.estimate, precision)
 
 
-def in_simulation(problem: Problem, candidate: Candidate, criterion: Criterion, jobs: int | None) -> Final | None:
+def in_simulation(
+    problem: Problem, candidate: Candidate, criterion: Criterion, jobs: int | None, keeps_constants: bool = False
+) -> Final | None:
     """On the errors of windows or of a slow filter. The candidate's noise is that of its ordinary filter."""
     effort = _IN_SIMULATION if len(problem.data) < _MANY_ROWS else ROUGH
     start = with_large_errors(candidate, problem.data) if criterion.memory else candidate
-    if (fit := problem.fit(start, criterion, effort if _steps(problem) else Effort(1, np.inf))) is None:
+    if keeps_constants:
+        fit = problem.with_noise_alone(start, criterion, ROUGH)
+    else:
+        fit = problem.fit(start, criterion, effort if _steps(problem) else Effort(1, np.inf))
+    if fit is None:
         return None
     system, final = fit.estimate.system, as_fitted(problem, fit, criterion)
     onset = fit.estimate.onset._replace(noise=candidate.noise, covariances=None)

@@ -34,7 +34,7 @@ class _Point(NamedTuple):
 def front_of(
     choice: Choice, best: Fit, errors: Errors | None, chosen: Alternative, horizon: int, stride: int
 ) -> tuple[Alternative, ...]:
-    """`best` is the choice with its filter's noise, `errors` are its own, and `chosen` is what it became on all rows."""
+    """`best` is the choice with its filter's noise, with its `errors`. On all rows it became `chosen`."""
     validation, settings = choice.search.validation, choice.search.brief.settings
     problem = validation.problem
 

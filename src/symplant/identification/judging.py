@@ -1,11 +1,12 @@
 """The last word among models that are known to be wrong: long simulations, and size."""
 
 import math
+from collections.abc import Iterable
 from dataclasses import dataclass
 
 import numpy as np
 
-from symplant.base.arrays import Floats
+from symplant.estimation.warmup import with_start_noise
 from symplant.identification.climbing import Search
 from symplant.identification.criterion import within_reach
 from symplant.identification.diagnosis.modes import amplifies, predictable_rows
@@ -24,33 +25,35 @@ class Judge:
     is_stable: bool  # the plant, so that a model has to keep near it in a free run
 
     @classmethod
-    def for_plant(cls, search: Search, leader: Fit) -> "Judge":
-        """An unstable or chaotic plant cannot be simulated for long by any model."""
+    def for_plant(cls, search: Search, leader: Fit, rivals: Iterable[Fit]) -> "Judge":
+        """An unstable or chaotic plant cannot be simulated for long by any model.
+
+        The `rivals` predict about as well as the leader. Without a controller, a stable one shows that the plant is so.
+        """
         data, tracking = search.problem.data, leader.predictions.tracking
         longest = int(np.max(np.subtract(*data.stretches[::-1])))
         memory = max(search.validation.usual_horizon, min(int(_MEMORY_SHARE * len(data)), longest))
         horizon = max(memory, min(int(_HORIZON_SHARE * len(data)), longest))
-        if is_unstable := amplifies(tracking):
+        is_unstable = amplifies(tracking) and (
+            search.problem.is_closed_loop or all(amplifies(rival.predictions.tracking) for rival in rivals)
+        )
+        if is_unstable:
             horizon = within_reach(horizon, predictable_rows(tracking))
         return cls(search, min(memory, max(horizon, 2)), horizon, not is_unstable)
 
-    def _squares(self, fit: Fit) -> Floats:
-        validation, squares = self.search.validation, []
-        for errors in validation.simulation_errors(fit, self.horizon).T:
-            known = errors[~np.isnan(errors)]
-            squares.append(np.mean(known**2) if len(known) else 0.0)
-        return np.array(squares)
-
     def largest_share(self, fit: Fit) -> float:
         """Of a signal's deviation, that its RMSE is."""
-        return float(np.max(np.sqrt(self._squares(fit)) / self.search.problem.data.deviations))
+        found = fit.estimate
+        squares = self.search.validation.simulated_squares(found.system, with_start_noise(found), self.horizon)
+        return float(np.max(np.sqrt(squares) / self.search.problem.data.deviations))
 
     def loss(self, fit: Fit | None, optimism: float = 0.0) -> float:
         """In the logarithm of the squared errors. `optimism` is what cross-validation adds to the fit's cost."""
         if fit is None:
             return math.inf
         problem, prices = self.search.problem, self.search.prices(1.0)
-        level = float(np.mean(np.log(self._squares(fit) + problem.floors)))
+        found = problem.tracked(fit).estimate
+        level = self.search.validation.simulated_level(found.system, with_start_noise(found), self.horizon)
         level += optimism / max(self.search.criterion.is_scored.sum(), 1)
         form = prices.of_form(fit.candidate)
         level += form / (prices.samples * len(problem.data.states))

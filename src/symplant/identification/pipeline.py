@@ -32,6 +32,7 @@ from symplant.identification.finishing import (
     slips,
 )
 from symplant.identification.front import front_of
+from symplant.identification.judging import Judge
 from symplant.identification.library import Library
 from symplant.identification.problem import AS_IT_IS, Fit, Problem
 from symplant.identification.refitting import better_in_simulation, first_estimate
@@ -45,6 +46,8 @@ from symplant.statespace.system import System
 
 _SEARCH_WINDOWS = 100  # of the usual horizon, which tell the structures apart
 _MUCH_BETTER = 0.6  # of the error
+_TIME_RAN_OUT = "time ran out, so this is the best model so far; give more seconds, or leave them open"
+_WORSE = 0.2  # in the logarithm of the squared error
 
 
 @dataclass(frozen=True)
@@ -94,17 +97,20 @@ class Pipeline:
         )
         if (choice := Chooser(validation, brief).choice()) is None:
             raise self._failure()
+        is_late = brief.settings.seconds is not None and validation.problem.deadline.is_past()
+        late = [_TIME_RAN_OUT] if is_late and not choice.climbs[0].is_over else []
         validation = replace(validation, problem=replace(validation.problem, may_be_stiff=True))
         best = validation.problem.tracked(choice.fit)
         horizon = validation.horizon(best)
         errors = validation.errors(best.candidate, horizon)
-        result = with_noticed(self.finished(best, choice.fit.criterion, errors=errors), choice.noticed, self.priors.dt)
+        result = self.finished(best, choice.fit.criterion, errors=errors, judge=choice.judge)
+        result = with_noticed(result, choice.noticed, self.priors.dt)
         missing = (
             self._missing_state(best, errors) if brief.settings.hidden is None and brief.settings.continuous else ()
         )
         front = front_of(choice, best, errors, result.chosen, horizon, self.stride)
         baseline = next((point for point in front if "linear" in point.kind), None)
-        return replace(result, front=front, baseline=baseline, notes=(*result.notes, *missing))
+        return replace(result, front=front, baseline=baseline, notes=(*result.notes, *missing, *late))
 
     def refitted(self, system: System, is_named: bool) -> Result:
         """The equations are given, so there is nothing to propose or to select."""
@@ -136,10 +142,12 @@ class Pipeline:
         last: Final | None = None,
         ready: Final | None = None,
         errors: Errors | None = None,
+        judge: Judge | None = None,
     ) -> Result:
         """Estimate the constants on all rows by the criterion, unless the `last` estimate is given, and add the notes.
 
         One that is `ready` serves unless rows are set aside or it breaks a prior. `errors` are the fit's, if known.
+        `judge` chose the fit, if simulations had a say.
         """
         prepared, searched = self.prepared, self.validation.problem
         # A model that had to be fitted in simulation is wrong, so its gross errors may be its own.
@@ -155,7 +163,7 @@ class Pipeline:
         horizon, jobs = self.validation.horizon(fit), self.brief.settings.jobs
         for _ in range(REPAIRS + 1):
             with sharing(jobs):
-                final, ready = last or ready or self._final(problem, plain, fit, criterion), None
+                final, ready = last or ready or self._validated(problem, plain, fit, criterion, judge), None
                 chosen = alternative(final, horizon * self.stride, is_named, jobs)
             assert chosen.noise is not None
             if not (outcome := self.priors.check(chosen.equations.numeric, chosen.noise.usual)).broken:
@@ -179,27 +187,43 @@ class Pipeline:
             priors=outcome.statuses,
         )
 
-    def _final(self, problem: Problem, plain: Candidate, fit: Fit, like: Criterion) -> Final:
-        jobs = self.brief.settings.jobs
-        # On finer rows the likelihood would bend a wrong model to other flaws than those that it was validated with.
-        memory = like.memory or (self.validation.usual_horizon if self.stride > 1 and not fit.is_white else 0)
-        if memory:
-            final = in_simulation(problem, plain, replace(problem.likelihood, memory=memory * self.stride), jobs)
-        elif like.weights is not None:
-            criterion = Validation(problem, self.validation.has_lead).criterion(like.horizon * self.stride)
-            final = in_simulation(problem, plain, replace(criterion, weights=like.weights / self.stride), jobs)
-        else:
-            # Loads would only take up the flaws of learnt equations whose errors are far from white.
-            final = on_likelihood(problem, plain, jobs, self.is_written or (fit.is_white and not fit.candidate.loads))
+    def _validated(self, problem: Problem, plain: Candidate, fit: Fit, like: Criterion, judge: Judge | None) -> Final:
+        """The last estimate may take a wrong model far from the constants that it was chosen with. Those then stay."""
+        final = self._final(problem, plain, fit, like)
+        if judge is not None:
+            horizon, validation = judge.horizon * self.stride, Validation(problem, self.validation.has_lead)
+            before = validation.simulated_level(plain.system, with_start_noise(fit.estimate), horizon)
+            found = final and final.tracking
+            if (
+                not found
+                or not validation.simulated_level(found.system, with_start_noise(found), horizon) < before + _WORSE
+            ):
+                slow = replace(problem.likelihood, memory=judge.memory * self.stride)
+                final = in_simulation(problem, plain, slow, self.brief.settings.jobs, keeps_constants=True) or final
         if final is None:
             raise self._failure()
         return final
 
+    def _final(self, problem: Problem, plain: Candidate, fit: Fit, like: Criterion) -> Final | None:
+        jobs = self.brief.settings.jobs
+        # On finer rows the likelihood would bend a wrong model to other flaws than those that it was validated with.
+        memory = like.memory or (self.validation.usual_horizon if self.stride > 1 and not fit.is_white else 0)
+        if memory:
+            return in_simulation(problem, plain, replace(problem.likelihood, memory=memory * self.stride), jobs)
+        if like.weights is not None:
+            criterion = Validation(problem, self.validation.has_lead).criterion(like.horizon * self.stride)
+            return in_simulation(problem, plain, replace(criterion, weights=like.weights / self.stride), jobs)
+        # Loads would only take up the flaws of learnt equations whose errors are far from white.
+        return on_likelihood(problem, plain, jobs, self.is_written or (fit.is_white and not fit.candidate.loads))
+
     def _failure(self) -> SymplantError:
         if self.priors.hard_statements or self.brief.start:
             return no_model(self.priors.hard_statements)
-        count = self.brief.settings.hidden_count
-        return SymplantError(f"the log does not show {count} hidden states; ask for fewer, or leave their number open")
+        if count := self.brief.settings.hidden_count:
+            return SymplantError(
+                f"the log does not show {count} hidden states; ask for fewer, or leave their number open"
+            )
+        return SymplantError("no equations could be run along this log; `symplant inspect` shows what it holds")
 
     def _missing_state(self, best: Fit, errors: Errors | None) -> Iterator[str]:
         """One look at what a hidden state would do, for a user who asked for differential equations alone."""

@@ -75,7 +75,7 @@ class Fit:
 
     @cached_property
     def optimism(self) -> float:
-        """What cross-validation adds to the cost of a slow filter, whose errors any term can fit in some part of the log."""
+        """What cross-validation adds to the cost of a slow filter, whose errors any term can fit here and there."""
         return held_out_cost(self.estimate.linearisation, self.predictions.is_scored) if self.criterion.memory else 0.0
 
     @cached_property

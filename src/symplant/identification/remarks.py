@@ -5,6 +5,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from symplant.estimation.data import Data
+from symplant.estimation.residuals import are_white, lasting
 from symplant.identification.diagnosis import ambiguity, excitation, modes
 from symplant.identification.diagnosis.evidence import Evidence
 from symplant.identification.finishing import Final
@@ -14,6 +15,7 @@ from symplant.statespace.system import System
 
 _ONLY_NOISE = 0.9  # of a signal's variance, that is left in its errors
 _MOST_NAMED = 6
+_LASTING = 1.5  # errors, that count as one that is independent
 _LEAST_ROWS = 20  # on fewer, anything can look like noise
 
 
@@ -41,6 +43,8 @@ def remarks(
         yield from bounded
     if is_learnt and not causes and not problem.deadline.is_past():
         yield from ambiguity.of_structure(evidence, problem.library)
+    if is_learnt and not causes:
+        yield from _far_from_white(evidence)
     if not is_learnt and not final.has_converged and not problem.deadline.is_past():
         yield "the estimate has not converged; try other starting values, or bounds"
 
@@ -52,6 +56,17 @@ def _only_noise(evidence: Evidence) -> Iterator[str]:
             yield (
                 f"{name} is only noise to this model: neither its past nor the other signals predict it; "
                 "check its sensor, move the machine more, or leave it out"
+            )
+
+
+def _far_from_white(evidence: Evidence) -> Iterator[str]:
+    innovations, names = evidence.filter.innovations, evidence.data.states
+    if len(innovations) > _LEAST_ROWS and not are_white(innovations):
+        coloured = [name for name, rows in zip(names, lasting(innovations), strict=True) if rows > _LASTING]
+        if coloured:
+            yield (
+                f"the errors in {', '.join(coloured[:_MOST_NAMED])} are far from white, so the equations lack "
+                "something; log further signals, or raise --effort"
             )
 
 

@@ -10,7 +10,7 @@ from symplant.estimation.noise import Noise
 from symplant.estimation.precision import Precision
 from symplant.identification.cleaning.preparation import Prepared
 from symplant.priors.checking import PriorStatus
-from symplant.statespace.numbers import Places
+from symplant.statespace.numbers import Places, tunable_places
 from symplant.statespace.system import System
 
 
@@ -24,6 +24,10 @@ class Alternative(NamedTuple):
     places: Places = MappingProxyType({})
     precision: Precision | None = None
     kind: str = ""  # what it is the best of
+
+    @property
+    def constant_count(self) -> int:
+        return len(self.equations.parameters) or len(self.places or tunable_places(self.equations))
 
 
 @dataclass(frozen=True)

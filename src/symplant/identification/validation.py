@@ -9,15 +9,16 @@ import numpy as np
 
 from symplant.base.arrays import Floats
 from symplant.estimation.data import Data
+from symplant.estimation.noise import Noise
 from symplant.estimation.playback import Playback
 from symplant.estimation.precision import edges_of
 from symplant.estimation.predictions import Windows
-from symplant.estimation.warmup import with_start_noise
 from symplant.identification.candidate import Candidate
 from symplant.identification.criterion import Criterion, usual_horizon, within_reach
 from symplant.identification.cross_validation import FOLDS, optimism_of
 from symplant.identification.diagnosis.modes import amplifies, predictable_rows
 from symplant.identification.problem import Fit, Problem
+from symplant.statespace.system import System
 
 # Times a signal's range: a free run that is further off has lost the log. The integral of a small error can do that,
 # but only equations that blow up go further than the second.
@@ -64,15 +65,20 @@ class Validation:
             fit.furthest.append(float(np.nanmax(np.abs(errors) / spans, initial=0.0)))
         return fit.furthest[0]
 
-    def simulation_errors(self, fit: Fit, horizon: int) -> Floats:
-        """(rows of the windows, states). Each window is simulated as a user would do it, after a short warm-up.
+    def simulated_squares(self, system: System, noise: Noise, horizon: int) -> Floats:
+        """The mean squared error of each state over windows, each simulated as a user would, after a short warm-up.
 
         So a state that the readings hardly show counts against a model, as it will on the next log.
         """
-        windows, found = self._windows(horizon), self.problem.tracked(fit).estimate
-        playback = Playback(found.system.with_safe_roots, with_start_noise(found), self.problem.likelihood.data)
-        warmup = max(_LEAD, self.usual_horizon // 4, 2 * len(found.system.state_vector))
-        return _errors_of(playback, playback.estimates(windows.starts, warmup), windows)
+        windows = self._windows(horizon)
+        playback = Playback(system.with_safe_roots, noise, self.problem.likelihood.data)
+        warmup = max(_LEAD, self.usual_horizon // 4, 2 * len(system.state_vector))
+        errors = _errors_of(playback, playback.estimates(windows.starts, warmup), windows)
+        return np.nansum(errors**2, axis=0) / np.maximum(np.count_nonzero(~np.isnan(errors), axis=0), 1)
+
+    def simulated_level(self, system: System, noise: Noise, horizon: int) -> float:
+        """The logarithm of those squares, in the mean over the states."""
+        return float(np.mean(np.log(self.simulated_squares(system, noise, horizon) + self.problem.floors)))
 
     def _windows(self, horizon: int, overlaps: bool = True) -> Windows:
         windows = self.criterion(horizon, overlaps).windows

@@ -267,10 +267,10 @@ class Model(Record):
         def violations(system: System, usual: Mapping[str, float]) -> dict[str, float]:
             return Priors.of(statements, system, self.ranges, self.dt).soft_violations(system.numeric, usual)
 
-        rows = [["", "point", "terms", "nodes", *(f"RMSE {state}" for state in self.states)]]
+        rows = [["", "point", "constants", "nodes", *(f"RMSE {state}" for state in self.states)]]
         rows[0] += [*(f"violation {state}" for state in violations(self.equations, self.filter_noise.usual)), ""]
         for number, point in enumerate(self.front, 1):
-            counts = map(str, (number, point.equations.term_count, point.equations.size))
+            counts = map(str, (number, point.constant_count, point.equations.size))
             figures = [
                 *point.errors.values(),
                 *violations(point.equations, (point.noise or self.filter_noise).usual).values(),

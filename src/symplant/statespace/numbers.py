@@ -1,16 +1,15 @@
 """The numbers in a system's equations as parameters, known by their places and never by their values."""
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from itertools import count
-from typing import NamedTuple
 
-from symplant.expr import Expr, number, to_text, variable
+from symplant.expr import Expr, number, variable
 from symplant.expr.tree import is_negative
-from symplant.statespace.system import Parameter, System, without_limits
+from symplant.statespace.constant_names import labels_of
+from symplant.statespace.system import Parameter, System
 
 Places = Mapping[str, Sequence[int]]  # where each parameter stands, counting all numbers in the order of reading
-_LONGEST_NAME = 60
 _SUM = "  +  "  # joins the names of parameters whose sum is written as one number, which is then a parameter itself
 
 
@@ -31,7 +30,7 @@ def parametrised(system: System, places: Places) -> System:
 
     The weight of a term that is subtracted is negative.
     """
-    numbers = [own * label.sign for own, label in zip(numbers_of(system), _labels(system), strict=True)]
+    numbers = [own * label.sign for own, label in zip(numbers_of(system), labels_of(system), strict=True)]
     counter = count()
     owners = {place: name for name, own in places.items() for place in own}
 
@@ -78,47 +77,12 @@ def tunable_places(system: System) -> dict[str, list[int]]:
 
 def named_for_terms(system: System, places: Places) -> dict[str, list[int]]:
     """The same places under names such as `v: x**3`, for the equation and the term in which each first stands."""
-    labels = [label.text for label in _labels(system)]
+    labels = [label.text for label in labels_of(system)]
     named: dict[str, list[int]] = {}
     for own in places.values():
         repeats = (labels[own[0]] + f" ({repeat})" * (repeat > 1) for repeat in count(1))
         named[next(name for name in repeats if name not in named)] = list(own)
     return named
-
-
-class _Label(NamedTuple):
-    text: str
-    sign: int
-
-
-def _labels(system: System) -> Iterator[_Label]:
-    """One for each number. A term's weight is left out of its text, and an inner number is written as c."""
-    for name, side in system.definitions.items():
-        free, limits = without_limits(side)
-        for sign, part in [*_summands(free), *((1, limit) for _, limit in limits)]:
-            own = [leaf for leaf in _leaves(part) if leaf.is_constant]
-            text = to_text(part.substitute(dict.fromkeys(own, variable("c"))))
-            is_weighted = text.startswith("c*")
-            for index in range(len(own)):
-                body = text.removeprefix("c*") if is_weighted else "offset" if text == "c" else text
-                is_inner = index > 0 or not (is_weighted or text == "c")
-                yield _Label(f"{name}: {'c in ' * is_inner}{body[:_LONGEST_NAME]}", 1 if is_inner else sign)
-
-
-def _summands(expr: Expr) -> list[tuple[int, Expr]]:
-    """Each with the sign before it."""
-    found = []
-    while expr.op in ("add", "sub"):
-        found.append((1 if expr.op == "add" else -1, expr.args[1]))
-        expr = expr.args[0]
-    return [(1, expr), *reversed(found)]
-
-
-def _leaves(expr: Expr) -> Iterator[Expr]:
-    if not expr.args:
-        yield expr
-    for arg in expr.args:
-        yield from _leaves(arg)
 
 
 def _rewritten(system: System, replaced: Callable[[Expr], Expr]) -> System:

@@ -56,7 +56,8 @@ def _with_slope(fit: Fit, name: str, old: Expr) -> Candidate | None:
     kept = [term for term in candidate.terms if term.slot != name and term.slot not in sides]
     candidate = candidate.with_terms([*kept, Term(name, old, 1.0, is_fixed=True)]).with_new_terms(terms)
     steps = np.diff(fit.courses[name])[fit.estimate.data.follows[1:]] / fit.estimate.data.dt
-    noise = candidate.noise.with_state(old.name, parts[old] ** 2 * candidate.noise.process[old.name], np.var(steps))
+    process = parts[old] ** 2 * candidate.noise.process[old.name]
+    noise = candidate.noise.with_state(old.name, process, float(np.var(steps)))
     candidate = replace(
         candidate,
         noise=noise,

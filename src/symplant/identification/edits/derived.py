@@ -128,7 +128,7 @@ class Source:
         return add(candidate, source, self.stem, pace, variance, self.survey.data)
 
     def memories(self, zero: float) -> Iterator[Group]:
-        """Its integral and, if it may be a speed, hysteresis. `zero` is the value at which the logged signal is zero."""
+        """Its integral and, if it may be a speed, hysteresis. At `zero` the logged signal is zero."""
         data, step = self.survey.data, states.step_of(self.survey.candidate, self.survey.data)
         for offset in dict.fromkeys([0.0, -zero]):
             sums = np.cumsum(moves := self.in_spreads + offset / self.scale.spread) - moves / 2

@@ -138,15 +138,15 @@ def other_curves(survey: Survey, prices: Prices) -> Iterator[Candidate]:
 
 
 def _with_plain_numbers(candidate: Candidate, significance: Significance, bar: float) -> Iterator[Candidate]:
-    """With each zero that a curve has of its own at the signal's zero, and with symmetric limits, where the log allows."""
+    """With the curves' zeros at those of their signals, and with symmetric limits, where the log allows."""
     nodes, changes = Expr("", tuple(term.body for term in candidate.terms)).nodes(), dict[Expr, Expr]()
     for node in (node for node in nodes if len(node.args) == 2 and is_constant_name(node.args[1].name)):
         inner, constant = node.args
         if node.op in ("add", "sub", "min", "max") and significance.loss([constant.name]) < bar:
             changes[node] = inner if node.op in ("add", "sub") else call(node.op, inner, ZERO)
-        elif node.op == "min" and inner.op == "max" and is_constant_name(inner.args[1].name):
-            if significance.loss([constant.name, inner.args[1].name]) < bar:
-                changes[inner.args[1]] = number(-1) * constant
+        is_saturation = node.op == "min" and inner.op == "max" and is_constant_name(inner.args[1].name)
+        if is_saturation and node not in changes and significance.loss([constant.name, inner.args[1].name]) < bar:
+            changes[inner.args[1]] = number(-1) * constant
     if len(changes) > 1:
         yield candidate.renamed(changes).pruned()
     for old, new in changes.items():

@@ -1,4 +1,4 @@
-"""Edits that write whole equations anew: as a mechanism, with a quotient or a factor, or as the symbolic search has it."""
+"""Edits that write whole equations anew: as a mechanism, with a quotient or a factor, or as they were evolved."""
 
 from collections.abc import Iterator
 

@@ -35,7 +35,7 @@ def proposals(fit: Fit, prices: Prices, edits: Sequence[Edit], gram: Floats, mos
     units = np.sqrt(gram.diagonal()[:-1])
     units = np.append(np.where(units > 0, units, np.inf), 1.0)
     gram, count = gram / np.outer(units, units), len(fit.estimate.system.parameters)
-    free, rest = free_places(fit), np.arange(count, len(gram))
+    free, rest = np.array(free_places(fit), np.int64), np.arange(count, len(gram))
     crossed = gram[np.ix_(free, rest)]
     left = gram[np.ix_(rest, rest)] - crossed.T @ np.linalg.solve(
         gram[np.ix_(free, free)] + RIDGE * np.eye(len(free)), crossed
@@ -57,7 +57,8 @@ def proposals(fit: Fit, prices: Prices, edits: Sequence[Edit], gram: Floats, mos
             found.append(Proposal(nets[place], edits[place].key, make))
     least = _BESIDE * gains[taken[0]] if taken else 0.0
     if len(together := list(_together(edits, left, bounds, costs, least))) > 1:
-        gain = _in_logarithm(fit, sum(gain for _, _, gain in together)) - sum(costs[place] for place, _, _ in together)
+        places, _, each_gain = map(list, zip(*together, strict=True))
+        gain = float(_in_logarithm(fit, np.sum(each_gain)) - costs[places].sum())
         changes = [(edits[place], weight / units[count + place]) for place, weight, _ in together]
         found.append(Proposal(gain, tuple(edit.key for edit, _ in changes), partial(_applied, fit.candidate, changes)))
     if most_terms:

@@ -97,8 +97,8 @@ def _offers(survey: Survey) -> dict[str, list[Expr]]:
             present = [term.body for term in candidate.in_slot(name)]
             if not candidate.reads(slot(name)).isdisjoint(candidate.template.inputs):
                 continue
-            leaves = [leaf for leaf in every_leaf(candidate) if leaf.name in candidate.template.dynamic]
-            signals = (candidate.signal(leaf) for leaf in leaves if leaf.name not in library.periods and not leaf.shift)
+            states = [leaf for leaf in every_leaf(candidate) if leaf.name in candidate.template.dynamic]
+            signals = (candidate.signal(leaf) for leaf in states if leaf.name not in library.periods and not leaf.shift)
             offers[name] = [signal for signal in signals if signal not in present]
     return offers
 
@@ -117,7 +117,7 @@ def _plain_terms(survey: Survey, leaves: Sequence[Expr], present: list[Expr]) ->
 
 
 def _centred_terms(survey: Survey, leaves: Sequence[Expr]) -> tuple[list[Expr], list[Expr]]:
-    """The factors that are no curves; and all factors with their products, and the sign of each state that may be a speed."""
+    """The factors that are no curves; and all factors, their products, and the signs of possible speeds."""
     candidate, library, readable = survey.candidate, survey.library, survey.readable(leaves)
     waves = library.factors([leaf for leaf in readable if leaf.name in library.periods])
     levels = [leaf for leaf in readable if leaf.name not in library.periods]

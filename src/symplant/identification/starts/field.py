@@ -190,17 +190,14 @@ class Field:
         if not (models := subspace.linear_models(data, delays, is_direct, usual_horizon(data))):
             return
         count, taps = len(data.states), [variable(name, -delays[name]) for name in data.inputs]
-        if brief.hidden_count is None:
+        if (wanted := brief.hidden_count) is None:
             small = [_first_near(models, "simulated", _SMALL), _first_near(models, "one_step", _SMALL)]
             orders = {max(len(model.A), count) for model in small}
             if max(orders) > count or count <= 2:
                 orders.add(2 * count)  # bodies, each with its speed
             large = _first_near(models, "simulated", _LARGE)
         else:
-            orders, large = (
-                {count + brief.hidden_count},
-                min(models, key=lambda model: abs(len(model.A) - brief.hidden_count)),
-            )
+            orders, large = {count + wanted}, min(models, key=lambda model: abs(len(model.A) - wanted))
         for model in models:
             if len(model.A) in orders and len(model.A) <= min(count * _LONGEST_CHAIN, count + 2 * _LONGEST_CHAIN):
                 yield linear.in_slopes(first, model, taps, data)

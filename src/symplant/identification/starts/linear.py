@@ -64,12 +64,12 @@ def in_slopes(first: Candidate, model: LinearModel, taps: Sequence[Expr], data: 
     if not np.linalg.cond(whitened / (np.linalg.norm(whitened, axis=1, keepdims=True) + 1e-300)) < _ILL_CONDITIONED:
         return None
     terms, signals = [], [candidate.signal(variable(name)) for name in names]
-    drives = dict(zip(names, change @ drive, strict=True))
+    driven = dict(zip(names, change @ drive, strict=True))
     for name, on_states in zip(names, change @ motion @ np.linalg.inv(change), strict=True):
-        on_inputs = drives[name]
+        on_inputs = driven[name]
         if name in slopes:
             # An input that enters a step early looks the same as one with a shorter dead time.
-            early = _SHIFTED_ROWS * states.step_of(first, data) * np.abs(drives[slopes[name].name])
+            early = _SHIFTED_ROWS * states.step_of(first, data) * np.abs(driven[slopes[name].name])
             on_inputs = np.where(np.abs(on_inputs) > early, on_inputs, 0.0)
             terms.append(Term(name, slopes[name], 1.0, is_fixed=True))
         else:
@@ -82,7 +82,7 @@ def in_slopes(first: Candidate, model: LinearModel, taps: Sequence[Expr], data: 
 
 
 def in_modes(first: Candidate, model: LinearModel, taps: Sequence[Expr], data: Data) -> Candidate | None:
-    """Each real pole is a state, and each pair a state with its slope. The output that sees a mode best reads it as it is."""
+    """Each real pole is a state, and each pair a state with its slope, in the unit of the output that sees it best."""
     changes, drives, shapes = _modes(model, states.step_of(first, data), first.template.continuous)
     if np.linalg.cond(shapes) > _ILL_CONDITIONED:
         return None

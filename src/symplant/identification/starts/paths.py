@@ -30,7 +30,8 @@ class Path(NamedTuple):
 
 def paths_of(first: Candidate, data: Data, delays: Mapping[str, list[int]]) -> dict[str, list[Path]] | None:
     """For each output. `delays` has the dead times that each input may have. None if nothing drives some output."""
-    lags, found = lags_for(len(data)), {}
+    lags = lags_for(len(data))
+    found: dict[str, list[Path]] = {}
     inputs = {name: data.filled_column(variable(name)) - first.origins[name] for name in delays}
     banks = {name: _bank(data, course, lags, delays[name]) for name, course in inputs.items() if course.std() > 0}
     for name, output in zip(data.states, filled(data).T, strict=True):
