@@ -37,7 +37,7 @@ def test_the_front_of_a_model_with_named_constants():
 
 
 def test_loop_options_are_checked_before_the_search_for_an_order(monkeypatch):
-    monkeypatch.setattr("symplant.identification.structures.Structures.explore", None)
+    monkeypatch.setattr("symplant.identification.choosing.Chooser.choice", None)
     with pytest.raises(SymplantError, match="nr must be"):
         symplant.fit(LOG, select="permit", nr=0)
 

@@ -79,7 +79,7 @@ def test_a_settings_file_gives_defaults(log, tmp_path):
 )
 def test_a_mistake_gives_one_message_before_any_search(arguments, message, log, monkeypatch):
     monkeypatch.chdir(log.parent)
-    monkeypatch.setattr("symplant.identification.structures.Structures.explore", None)
+    monkeypatch.setattr("symplant.identification.choosing.Chooser.choice", None)
     before, result = log.read_text(), run("fit", "log.csv", *arguments)
     assert result.exit_code == 1 and message in result.stderr and result.stdout == ""
     assert log.read_text() == before

@@ -128,7 +128,8 @@ def test_dead_time_and_order_are_found():
     def step(x, u):
         return 1.4 * x[-1] - 0.55 * x[-2] + 0.3 * u[-11]
 
-    model = fit(log_of(drive(step, 800, history=10)))
+    assert free_run_share(fit(log_of(drive(step, 800, history=10))), drive(step, seed=1, history=10)) < 1e-3
+    model = fit(log_of(drive(step, 800, history=10)), discrete=True)
     assert set(model.equations.variables()) == {variable("x"), variable("x", -1), variable("u", -9)}
     by_hand = fit(log_of(drive(step, 800, history=10)), order=2, delay="u=9")
     assert free_run_share(by_hand, drive(step, seed=1, history=10)) < 1e-9

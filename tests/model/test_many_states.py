@@ -3,14 +3,9 @@ import threading
 import numpy as np
 import pytest
 from plants import QUICK
-from symplant.identification.parts import part_of
 
 import symplant
 from symplant.base.workers import spread
-from symplant.identification.cleaning.preparation import prepare
-from symplant.identification.library import Library
-from symplant.identification.problem import Problem
-from symplant.search import Grammar
 
 STATES = [f"x{place}" for place in range(8)]
 
@@ -31,7 +26,7 @@ def chain(continuous=False, rows=600):
 
 
 @pytest.mark.parametrize("continuous", [False, True])
-def test_a_chain_that_is_fitted_in_parts_comes_out_whole(continuous):
+def test_a_chain_of_eight_states_comes_out_whole(continuous):
     truth, log = chain(continuous)
     model = symplant.fit(log, order=1, continuous=continuous, **QUICK)
     assert model.equations.term_count == truth.equations.term_count
@@ -41,7 +36,7 @@ def test_a_chain_that_is_fitted_in_parts_comes_out_whole(continuous):
     )
 
 
-def test_parts_hold_their_priors_and_repeat_on_any_number_of_workers():
+def test_many_states_hold_their_priors_and_repeat_on_any_number_of_workers():
     log = chain()[1]
     log = log.with_values(states=log.states + 0.01 * np.random.default_rng(2).normal(size=log.states.shape))
     priors = ["next(x5) == 0.8*x5 + 0.25*x4", "next(x1) == 0 when x0 == 0 and x1 == 0"]
@@ -49,13 +44,6 @@ def test_parts_hold_their_priors_and_repeat_on_any_number_of_workers():
     assert one.equations == three.equations
     after = one.step([0, 0, 0.3, 0.2, 1, 1, 0, 0], [0.7])
     assert after[[1, 5]] == pytest.approx([0, 1.05], abs=1e-12)
-
-
-def test_a_part_reads_the_other_states_halfway_through_each_step():
-    data = prepare(chain()[1], False, tell=print).data
-    part = part_of(Problem(data, Library.of(data, Grammar()), {}), ("x1", "x2"), data.measured, True).data
-    assert part.names == ("x1", "x2", "x0", "x3", "x4", "x5", "x6", "x7", "u")
-    assert part.values[50, :3] == pytest.approx([*data.measured[50, 1:3], data.measured[50:52, 0].mean()])
 
 
 def test_work_within_work_keeps_its_order_and_starts_no_more_threads():

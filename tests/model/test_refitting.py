@@ -178,7 +178,7 @@ def test_an_estimate_that_was_cut_short_says_so(monkeypatch):
     monkeypatch.setattr(guessing, "_MOST_STEPS", 0)
     monkeypatch.setattr(guessing, "_SPREADS", ())
     monkeypatch.setattr(finishing, "_STEPS", 0)
-    monkeypatch.setattr(finishing, "_IN_SIMULATION", finishing.AS_IT_IS)
+    monkeypatch.setattr(finishing, "_IN_SIMULATION", finishing.Effort(0, 1.0))
     assert any("has not converged" in note for note in guess.refit(log).notes)
 
 

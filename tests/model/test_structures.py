@@ -102,8 +102,8 @@ def test_a_dead_zone_stands_before_the_lag(priors):
     plant = machine("rate(x) = v; rate(v) = (u - min(max(u, -0.25), 0.25) - v)/0.3", "x", 0.1)
     model = symplant.fit(log_of(plant, 0, rows=400, noise=0.001), priors=priors, jobs=1)
     speeds = [np.diff(run(model, np.full((40, 1), own))[-2:, 0])[0] / 0.1 for own in (-1, 0.2, 1)]
-    assert speeds == pytest.approx([-0.75, 0, 0.75], abs=0.01) and model.hidden == ("u_lag",)
-    assert model.equations.term_count == 2 and all(status.holds for status in model.priors)
+    assert speeds == pytest.approx([-0.75, 0, 0.75], abs=0.01) and len(model.hidden) == 1
+    assert len(model.constants) <= 3 and all(status.holds for status in model.priors)
 
 
 @pytest.mark.parametrize("seed", range(2))

@@ -19,16 +19,18 @@ from symplant.identification.flows import with_laws
 from symplant.identification.judging import Judge
 from symplant.identification.problem import AS_IT_IS, Fit, with_large_errors
 from symplant.identification.racing import raced
+from symplant.identification.simplifying import plainest
 from symplant.identification.starts.field import Field
 from symplant.identification.uncentring import uncentred
 from symplant.identification.validation import Validation
 from symplant.priors.laws import Law
 
 # The work of each stage, at an effort of 1.
-_ON_LIKELIHOOD, _IN_SIMULATION, _FOR_TIDYING = 4.0, 2.5, 1.0
-_FINALISTS = 4
+_ON_LIKELIHOOD, _IN_SIMULATION, _FOR_SIMPLIFYING, _FOR_TIDYING = 4.0, 2.5, 1.0, 1.0
+_FINALISTS, _RIVALS = 4, 2
 _SMALL_LOAD = 0.1  # of a signal's deviation: a load that moves it further may stand for what the equations lack
 _ALIKE = 0.05
+_BY_CHANCE = 10.0  # of -2 log likelihood: what the best of a search's many edits gains on noise alone
 _CLEARLY = 0.25  # in the logarithm of the squared errors: a difference that no slow disturbance is likely to make
 
 
@@ -66,10 +68,12 @@ class Chooser:
         problem = replace(self.validation.problem, priors=Priors())
         return Search(replace(self.validation, problem=problem), self.brief, problem.likelihood)
 
-    def _raced(self, search: Search, starts: Iterable[Candidate | None], budget: float) -> list[Climb]:
-        settings = self.brief.settings
-        budget *= settings.effort * max(len(search.problem.data.states) / 2, 1.0) ** 0.5
-        return raced(search, list(filter(None, starts)), np.inf if settings.seconds else budget)
+    def _budget(self, work: float) -> float:
+        settings, states = self.brief.settings, self.validation.problem.data.states
+        return np.inf if settings.seconds else work * settings.effort * max(len(states) / 2, 1.0) ** 0.5
+
+    def _raced(self, search: Search, starts: Iterable[Candidate | None], work: float) -> list[Climb]:
+        return raced(search, list(filter(None, starts)), self._budget(work))
 
     def choice(self) -> Choice | None:
         if not (climbs := self._raced(self._on_likelihood, self._starts, _ON_LIKELIHOOD)):
@@ -89,6 +93,8 @@ class Chooser:
             return []
         if (fit := search.problem.as_it_is(leader.candidate, search.criterion)) is None:
             return []
+        if fit.is_white and search.problem.is_closed_loop:
+            return []  # simulations would favour the inverse of the controller, which answers to the disturbances
         bar = leader.cost + _CLEARLY * fit.predictions.is_scored.sum()
         alike = (climb.last.candidate for climb in climbs[1:] if climb.last.cost < bar and not fit.is_white)
         fits = (search.problem.as_it_is(candidate, search.criterion) for candidate in alike)
@@ -104,12 +110,13 @@ class Chooser:
         finalists += [_Finalist(slow, rivals, step, judge) for step in {id(step): step for step in steps}.values()]
         # Where the leader's errors are white, the likelihood has vouched for its terms, and what it leaves in a
         # simulation may be a slow disturbance. Chance lets any rival fit a part of that.
+        margin = _CLEARLY + _BY_CHANCE / judge.independent_errors(fit) if fit.is_white else 0.0
         # The likelihood fits less of a simulation's errors by chance than the slow filter does.
         fitted = np.median([step.optimism for step in steps] or [0.0]) / 2
 
         def loss(finalist: _Finalist) -> float:
             found = judge.loss(finalist.fit(), finalist.step.optimism if finalist.search is slow else fitted)
-            return found - _CLEARLY if finalist.step is leader and fit.is_white else found
+            return found - margin if finalist.step is leader else found
 
         losses = spread(loss, finalists, self.brief.settings.jobs)
         return [finalists[place] for place in np.argsort(losses, kind="stable") if losses[place] < np.inf]
@@ -119,12 +126,13 @@ class Chooser:
         search, step = finalist.search, finalist.step
         if not step.candidate.is_centred:
             return finalist.fit()
-        plain = uncentred(step.candidate, search.problem.library)
         search = search.within(step.caution)
-        polished = self._best_from(search, [plain])
+        rivals = [climb.last for climb in finalist.climbs if climb.last is not step and climb.last.candidate.is_centred]
+        candidates = [step.candidate, *(rival.candidate for rival in rivals[:_RIVALS] if finalist.judge is None)]
+        polished = self._best_from(search, [plainest(search, candidates, step.caution, self._budget(_FOR_SIMPLIFYING))])
         if finalist.judge is None:
             return polished
-        rough = search.problem.as_it_is(plain, search.criterion)
+        rough = search.problem.as_it_is(uncentred(step.candidate, search.problem.library), search.criterion)
         return polished if finalist.judge.loss(polished) < finalist.judge.loss(rough) + _ALIKE else rough
 
     def _tidied(self, finalist: _Finalist) -> Choice | None:

@@ -14,11 +14,12 @@ from symplant.identification.brief import Brief
 from symplant.identification.candidate import Candidate, Term
 from symplant.identification.criterion import Criterion
 from symplant.identification.edits.bases import in_slopes
-from symplant.identification.edits.insertions import Insertions
+from symplant.identification.edits.derived import Use
+from symplant.identification.edits.insertions import EVERYWHERE, Insertions
 from symplant.identification.edits.removals import other_curves, removals
 from symplant.identification.edits.rewrites import rewrites
 from symplant.identification.edits.screening import Screen
-from symplant.identification.edits.selection import Proposal, Significance, links_among, proposals
+from symplant.identification.edits.selection import Proposal, Significance, best_of_each_kind, links_among, proposals
 from symplant.identification.edits.survey import Survey
 from symplant.identification.edits.terms import term_edits
 from symplant.identification.penalty import Prices
@@ -85,13 +86,13 @@ class Climb:
 
 
 def begun(search: Search, start: Candidate) -> Climb | None:
-    climber = _Climber(search, {})
+    climber = Climber(search, {})
     fit = climber.estimated(start, FIRST)
     return None if fit is None else Climb((_step_of(fit),), work=climber.work)
 
 
 def advanced(search: Search, rounds: int, climb: Climb) -> Climb:
-    climber, path, first = _Climber(search, dict(climb.refused)), list(climb.path), climb.last
+    climber, path, first = Climber(search, dict(climb.refused)), list(climb.path), climb.last
     fit = climber.estimated(first.candidate, AS_IT_IS)
     for _ in range(rounds):
         if (
@@ -106,7 +107,7 @@ def advanced(search: Search, rounds: int, climb: Climb) -> Climb:
 
 
 def pruned(search: Search, fit: Fit) -> Fit:
-    return _Climber(search, {}).pruned(fit)
+    return Climber(search, {}).pruned(fit)
 
 
 def _step_of(fit: Fit) -> Step:
@@ -114,7 +115,9 @@ def _step_of(fit: Fit) -> Step:
 
 
 @dataclass
-class _Climber:
+class Climber:
+    """It counts its work, and remembers the edits that did not pay."""
+
     search: Search
     refused: dict[Hashable, float]
     work: float = 0.0
@@ -206,7 +209,10 @@ class _Climber:
         found = self.estimated(candidate, TRIAL._replace(tolerance=TRIAL.tolerance * caution, bar=bar))
         if found is None or not search.score(found, caution) < score:
             return None
-        return found if search.validation.is_bounded(found) or not search.validation.is_bounded(parent) else None
+        return found if self.is_as_safe(found, parent) else None
+
+    def is_as_safe(self, fit: Fit, parent: Fit) -> bool:
+        return self.search.validation.is_bounded(fit) or not self.search.validation.is_bounded(parent)
 
     def _converged(self, fit: Fit) -> Fit | None:
         """If the last estimate stopped short, further steps may gain what no edit can."""
@@ -227,6 +233,24 @@ class _Climber:
             if shorter
         )
         return next(filter(None, tried), fit)
+
+    def shortened(self, fit: Fit) -> Fit:
+        """After all the removals that pay."""
+        fit = self.pruned(fit)
+        while (shorter := self._first_of(fit, removals(fit, self.search.prices(fit.caution)))) is not None:
+            fit = self.pruned(shorter)
+        return fit
+
+    def curved(self, fit: Fit, source: frozenset[str]) -> list[Candidate]:
+        """With a curve of these signals: the best of each shape, and the best first."""
+        survey, prices = (
+            Survey(fit, self.search.problem.library, sloped(fit.candidate)),
+            self.search.prices(fit.caution),
+        )
+        screen = Screen(survey)
+        edits = Insertions(survey, screen, prices, {}, 0).curves_of(source)
+        self.work += work.of_screening(fit.candidate, len(self.search.problem.data))
+        return best_of_each_kind(fit, edits, screen.gram(edits), (EVERYWHERE, Use.INSTEAD)) if edits else []
 
     def _reconsiderations(self, survey: Survey, prices: Prices) -> Iterator[Candidate]:
         """The edits that no screening can weigh, from the cheapest on."""

@@ -6,11 +6,14 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from symplant.base.arrays import Floats
+from symplant.estimation.residuals import lasting
 from symplant.estimation.warmup import with_start_noise
 from symplant.identification.climbing import Search
 from symplant.identification.criterion import within_reach
 from symplant.identification.diagnosis.modes import amplifies, predictable_rows
 from symplant.identification.problem import Fit
+from symplant.identification.validation import mean_squares
 
 _MEMORY_SHARE, _HORIZON_SHARE = 1 / 12, 1 / 3  # of the log
 _RUNS_OFF = 100.0  # puts such a model behind all others
@@ -41,11 +44,21 @@ class Judge:
             horizon = within_reach(horizon, predictable_rows(tracking))
         return cls(search, min(memory, max(horizon, 2)), horizon, not is_unstable)
 
+    def _errors(self, fit: Fit) -> Floats:
+        return self.search.validation.simulated_errors(
+            fit.estimate.system, with_start_noise(fit.estimate), self.horizon
+        )
+
     def largest_share(self, fit: Fit) -> float:
         """Of a signal's deviation, that its RMSE is."""
-        found = fit.estimate
-        squares = self.search.validation.simulated_squares(found.system, with_start_noise(found), self.horizon)
-        return float(np.max(np.sqrt(squares) / self.search.problem.data.deviations))
+        return float(np.max(np.sqrt(mean_squares(self._errors(fit))) / self.search.problem.data.deviations))
+
+    def independent_errors(self, fit: Fit) -> float:
+        """How many its simulations of the log have, in all signals together."""
+        errors = self._errors(fit)
+        if np.isinf(errors).any():
+            return math.inf
+        return float(np.sum(self.search.criterion.readings / lasting(np.nan_to_num(errors))))
 
     def loss(self, fit: Fit | None, optimism: float = 0.0) -> float:
         """In the logarithm of the squared errors. `optimism` is what cross-validation adds to the fit's cost."""

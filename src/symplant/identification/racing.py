@@ -13,6 +13,7 @@ from symplant.identification.edits.removals import straightened
 from symplant.identification.states import loosened
 
 _ROUNDS = 2  # of a climb, between two looks at the others
+_DISTURBANCES = 2
 _BEAM = 2  # climbs that advance at a time, at the usual effort
 _HOPE = 2.0  # times its last gain: what a climb may still gain
 _FOR_OUTSIDERS = 0.5  # of the budget: the claim up to which a climb without such hope goes on
@@ -58,7 +59,11 @@ def caution_of(climbs: Sequence[Climb]) -> float:
 
 def _ranked(search: Search, climbs: Sequence[Climb]) -> list[Climb]:
     caution = caution_of(climbs) if climbs else 1.0
-    return sorted(climbs, key=lambda climb: search.score(climb.last, caution))
+    # What needs disturbances beside the sensors' noise has further numbers: their variances.
+    for_noise = _DISTURBANCES * caution * search.prices(caution).constant
+    return sorted(
+        climbs, key=lambda climb: search.score(climb.last, caution) + (0 if climb.last.is_adequate else for_noise)
+    )
 
 
 def _going_on(search: Search, climbs: Sequence[Climb], budget: float) -> list[Climb]:

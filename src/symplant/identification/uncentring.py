@@ -80,7 +80,8 @@ class _Rewriting:
         self._has_unit[name] = lead is not None and self._is_unit(lead.body)
         readers = [term for term in self.old.terms if name in names_in(term.body)]
         bodies = {body: weight for body, weight in whole.items() if body != ONE and weight}
-        if len(bodies) > 1 and [term.body for term in readers] != [slot(name)]:
+        has_load = any(body.name in self.old.loads for body in bodies)
+        if len(bodies) > 1 and (has_load or [term.body for term in readers] != [slot(name)]):
             size = abs(next(iter(bodies.values())))
             self._kept[name] = {body: weight / size for body, weight in bodies.items()}
             whole = {slot(name): size, ONE: whole.get(ONE, 0.0)}

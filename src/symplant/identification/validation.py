@@ -65,20 +65,19 @@ class Validation:
             fit.furthest.append(float(np.nanmax(np.abs(errors) / spans, initial=0.0)))
         return fit.furthest[0]
 
-    def simulated_squares(self, system: System, noise: Noise, horizon: int) -> Floats:
-        """The mean squared error of each state over windows, each simulated as a user would, after a short warm-up.
+    def simulated_errors(self, system: System, noise: Noise, horizon: int) -> Floats:
+        """(rows of the windows, states). Each window is simulated as a user would do it, after a short warm-up.
 
         So a state that the readings hardly show counts against a model, as it will on the next log.
         """
         windows = self._windows(horizon)
         playback = Playback(system.with_safe_roots, noise, self.problem.likelihood.data)
         warmup = max(_LEAD, self.usual_horizon // 4, 2 * len(system.state_vector))
-        errors = _errors_of(playback, playback.estimates(windows.starts, warmup), windows)
-        return np.nansum(errors**2, axis=0) / np.maximum(np.count_nonzero(~np.isnan(errors), axis=0), 1)
+        return _errors_of(playback, playback.estimates(windows.starts, warmup), windows)
 
     def simulated_level(self, system: System, noise: Noise, horizon: int) -> float:
-        """The logarithm of those squares, in the mean over the states."""
-        return float(np.mean(np.log(self.simulated_squares(system, noise, horizon) + self.problem.floors)))
+        """The logarithm of those errors' squares, in the mean over the states."""
+        return float(np.mean(np.log(mean_squares(self.simulated_errors(system, noise, horizon)) + self.problem.floors)))
 
     def _windows(self, horizon: int, overlaps: bool = True) -> Windows:
         windows = self.criterion(horizon, overlaps).windows
@@ -130,6 +129,11 @@ class Validation:
     @cached_property
     def usual_horizon(self) -> int:
         return usual_horizon(self.problem.data)
+
+
+def mean_squares(errors: Floats) -> Floats:
+    """Of each column's readings."""
+    return np.nansum(errors**2, axis=0) / np.maximum(np.count_nonzero(~np.isnan(errors), axis=0), 1)
 
 
 def _errors_of(playback: Playback, states: Floats, windows: Windows) -> Floats:

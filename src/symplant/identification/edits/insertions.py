@@ -16,6 +16,7 @@ from symplant.expr import Expr, variable
 from symplant.expr.tree import DELAY
 from symplant.identification import states
 from symplant.identification.candidate import ONE, Candidate, Role, Term, slot, slot_name
+from symplant.identification.curves import SHAPES
 from symplant.identification.edits.derived import Derived, Group, Source, Use
 from symplant.identification.edits.screening import Edit, Screen, gains_of
 from symplant.identification.edits.survey import Gains, Survey, added, is_rigid, name_of, stem_of
@@ -25,6 +26,7 @@ from symplant.identification.penalty import Prices
 _EDITS, _OF_A_KIND = 32, 6  # that get an exact gain
 _MOST_PAIRS = 6  # of terms, whose sums are sources
 _LOAD_SHARES, _LOAD_HOPE = (1 / 12, 1 / 50), 3.0  # of the log: the time constants of loads; times their screened gain
+EVERYWHERE = " all readers"
 _LAST = 3  # the stage of edits that rename a measured state
 
 Applier = Callable[[Derived, Use, Candidate, float], Candidate]
@@ -66,6 +68,16 @@ class Insertions:
             if kinds[kind] <= _OF_A_KIND and len(edits) < _EDITS:
                 edits.append(make())
         return edits
+
+    def curves_of(self, names: frozenset[str]) -> list[Edit]:
+        """All those that pay, of sources that read these signals."""
+        offers = (offer for offer in self._offers() if names <= self._reads(offer))
+        return [make() for offer in offers for _, kind, make in self._screened(offer) if kind in SHAPES]
+
+    def _reads(self, offer: _Offer) -> set[str]:
+        candidate, bodies = self.survey.candidate, offer.key if isinstance(offer.key, tuple) else (offer.key,)
+        sums = (term.body for name in candidate.slots if slot(name) in bodies for term in candidate.in_slot(name))
+        return set().union(*(candidate.reads(body) for body in (*bodies, *sums) if isinstance(body, Expr)))
 
     @cached_property
     def _slots(self) -> list[str]:
@@ -161,7 +173,7 @@ class Insertions:
         """All of them together, and each equation alone."""
         users = self.survey.users(signal)
         alone = [name for name in users if len(users) > 1 and name not in self.survey.candidate.parts]
-        places = [Place("all", added(users.values()), uses, partial(apply, tuple(users)))] if users else []
+        places = [Place(EVERYWHERE, added(users.values()), uses, partial(apply, tuple(users)))] if users else []
         return places + [Place(name, users[name], uses, partial(apply, (name,))) for name in alone]
 
     def _dead_times(self, tap: Expr, signal: Expr, source: Source) -> _Offer:

@@ -1,5 +1,6 @@
 """Edits that take something out of a structure, or put another curve in the place of one. An estimate judges each."""
 
+from collections import Counter
 from collections.abc import Iterator
 
 import numpy as np
@@ -7,7 +8,17 @@ import numpy as np
 from symplant.expr import Expr, call, number, variable
 from symplant.expr.tree import DELAY
 from symplant.identification import states
-from symplant.identification.candidate import ONE, ZERO, Candidate, Role, Term, is_bracket, is_constant_name, names_in
+from symplant.identification.candidate import (
+    ONE,
+    ZERO,
+    Candidate,
+    Role,
+    Term,
+    is_bracket,
+    is_constant_name,
+    names_in,
+    slot,
+)
 from symplant.identification.curves import SHAPES
 from symplant.identification.edits.derived import SCREENED_CURVES, Source, curve_on
 from symplant.identification.edits.selection import Significance, tidy_parts
@@ -52,14 +63,40 @@ def _with_body(candidate: Candidate, old: Expr, new: Expr) -> Candidate:
     )
 
 
-def straightened(candidate: Candidate) -> Candidate:
-    """With its states, links and dead times, but with nothing that bends."""
+def _source_of(candidate: Candidate, bend: Expr) -> frozenset[str]:
+    names = candidate.reads(bend.args[0])
+    return frozenset(name for name in names if not is_constant_name(name))
+
+
+def _bends_in(body: Expr) -> list[Expr]:
+    return [node for node in body.nodes() if node.op in (*SHAPES, "square", "cube")]
+
+
+def bent_sources(candidate: Candidate) -> list[frozenset[str]]:
+    """The signals of each argument of a curve or a power. Those with the most of them come first."""
+    sources = Counter(_source_of(candidate, bend) for term in candidate.terms for bend in _bends_in(term.body))
+    return [source for source, _ in sources.most_common()]
+
+
+def straightened(candidate: Candidate, source: frozenset[str] | None = None) -> Candidate:
+    """With its states, links and dead times, but with nothing that bends this source, or any."""
+
+    def is_meant(term: Term) -> bool:
+        return source is None or any(_source_of(candidate, bend) == source for bend in _bends_in(term.body))
+
+    curves = {
+        slot(term.slot): term.body.args[0] for term in candidate.terms if term.body.op in SHAPES and is_meant(term)
+    }
     terms = []
     for term in candidate.terms:
         body = term.body.args[0] if term.body.op in SHAPES else term.body
-        if term.is_kept or term.is_fixed or not body.args or is_bracket(body) or body.op == DELAY:
+        if not term.is_fixed and any(other.body == curves.get(body) for other in candidate.in_slot(term.slot)):
+            continue  # it stood beside its source, whose weight may be fixed
+        if not is_meant(term):
+            terms.append(term)
+        elif term.is_kept or term.is_fixed or not body.args or is_bracket(body) or body.op == DELAY:
             terms.append(term._replace(body=body))
-    return tidy_parts(candidate.with_terms(terms))
+    return tidy_parts(candidate.with_terms(terms).pruned())
 
 
 def without_loads(candidate: Candidate, names: list[str] | None = None) -> Candidate:

@@ -30,21 +30,44 @@ class Proposal(NamedTuple):
     make: Callable[[], Candidate]
 
 
-def proposals(fit: Fit, prices: Prices, edits: Sequence[Edit], gram: Floats, most_terms: int) -> list[Proposal]:
-    """Single edits, several together, and other selections of terms. `gram` is that of `Screen.gram`."""
+class _Columns(NamedTuple):
+    gram: Floats  # of all columns at unit length, and of the errors
+    units: Floats
+    left: Floats  # of the edits' columns and the errors, once the present constants have been fitted again
+    bounds: Floats  # of the edits' weights
+    costs: Floats
+
+
+def _columns(fit: Fit, edits: Sequence[Edit], gram: Floats) -> _Columns:
     units = np.sqrt(gram.diagonal()[:-1])
     units = np.append(np.where(units > 0, units, np.inf), 1.0)
     gram, count = gram / np.outer(units, units), len(fit.estimate.system.parameters)
     free, rest = np.array(free_places(fit), np.int64), np.arange(count, len(gram))
-    crossed = gram[np.ix_(free, rest)]
-    left = gram[np.ix_(rest, rest)] - crossed.T @ np.linalg.solve(
-        gram[np.ix_(free, free)] + RIDGE * np.eye(len(free)), crossed
-    )
-    left += _NEW * np.eye(len(left))
-    costs = fit.caution * np.array([edit.price for edit in edits])
-    bounds = np.array([edit.weights for edit in edits]).reshape(-1, 2).T * np.where(
-        np.isfinite(units[count:-1]), units[count:-1], 1
-    )
+    crossed, present = gram[np.ix_(free, rest)], gram[np.ix_(free, free)] + RIDGE * np.eye(len(free))
+    left = gram[np.ix_(rest, rest)] - crossed.T @ np.linalg.solve(present, crossed) + _NEW * np.eye(len(rest))
+    bounds = np.array([edit.weights for edit in edits]).reshape(-1, 2).T * np.nan_to_num(units[count:-1], posinf=1.0)
+    return _Columns(gram, units, left, bounds, fit.caution * np.array([edit.price for edit in edits]))
+
+
+def best_of_each_kind(fit: Fit, edits: Sequence[Edit], gram: Floats, plainest: Hashable) -> list[Candidate]:
+    """The best first. Where a kind has an edit at the `plainest` place, that is taken."""
+    _, units, left, bounds, costs = _columns(fit, edits, gram)
+    weights, gains = _best_weights(left, bounds)
+    order = np.argsort(costs - _in_logarithm(fit, gains)).tolist()
+    places: dict[Hashable, int] = {}
+    for place in order:
+        if edits[places.setdefault(edits[place].kind, place)].place != plainest == edits[place].place:
+            places[edits[place].kind] = place
+    weights /= units[len(fit.estimate.system.parameters) : -1]
+    return [
+        _applied(fit.candidate, [(edits[place], weights[place])])
+        for place in dict.fromkeys([order[0], *places.values()])
+    ]
+
+
+def proposals(fit: Fit, prices: Prices, edits: Sequence[Edit], gram: Floats, most_terms: int) -> list[Proposal]:
+    """Single edits, several together, and other selections of terms. `gram` is that of `Screen.gram`."""
+    (gram, units, left, bounds, costs), count = _columns(fit, edits, gram), len(fit.estimate.system.parameters)
     weights, gains = _best_weights(left, bounds)
     nets, taken, found = _in_logarithm(fit, gains) - costs, list[int](), list[Proposal]()
     for place in (place for place in np.argsort(-nets).tolist() if nets[place] > 0):
@@ -244,9 +267,18 @@ def tidy_parts(candidate: Candidate) -> Candidate:
         terms = candidate.in_slot(name)
         if not terms:
             candidate = candidate.with_terms(term for term in candidate.terms if name not in names_in(term.body))
-        elif len(terms) == 1 and terms[0].is_fixed and terms[0].weight == 1 and not candidate.curve_in(name):
-            moved = {slot(name): terms[0].body}
-            candidate = candidate.with_terms(
-                Term(term.slot, term.body.substitute(moved), *term[2:]) for term in candidate.terms
-            )
+        elif len(terms) == 1 and not candidate.curve_in(name):
+            candidate = _written_in(candidate, terms[0]).pruned()
     return candidate.pruned()
+
+
+def _written_in(candidate: Candidate, only: Term) -> Candidate:
+    """The one term of a part takes its place, unless that would move its weight out of a function."""
+    part, terms = slot(only.slot), []
+    for term in candidate.terms:
+        if only.is_fixed and only.weight == 1:
+            term = term._replace(body=term.body.substitute({part: only.body}))
+        elif term.body == part:
+            term = Term(term.slot, only.body, term.weight * only.weight, term.is_kept, term.is_fixed and only.is_fixed)
+        terms.append(term)
+    return candidate.with_terms(terms)

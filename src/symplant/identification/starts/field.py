@@ -172,7 +172,11 @@ class Field:
 
     def _with_hidden_states(self) -> Iterator[Candidate | None]:
         problem, data, brief = self.problem, self.problem.data, self.brief
-        if set(data.periods) & set(data.names) or self._first.template.quaternion:
+        if (
+            set(data.periods) & set(data.names)
+            or self._first.template.quaternion
+            or not np.nanvar(data.measured, axis=0).any()
+        ):
             return
         first = replace(self._centred(self._first), terms=())
         open_delays = brief.open_delays(problem, first)

@@ -47,7 +47,8 @@ def in_slopes(first: Candidate, model: LinearModel, taps: Sequence[Expr], data: 
     if np.linalg.cond(shapes) > _ILL_CONDITIONED:
         return None
     motion, drive = (shapes * changes @ np.linalg.inv(shapes)).real, (shapes @ drives).real
-    spread = np.linalg.cholesky(np.atleast_2d(np.cov(model.states.T)) * (1 + 1e-9 * np.eye(len(motion))))
+    variances, axes = np.linalg.eigh(np.atleast_2d(np.cov(model.states.T)))
+    spread = axes * np.sqrt(np.maximum(variances, 0.0))
     rows, names, tips, candidate, slopes = list(model.C), list(data.states), list(range(len(model.C))), first, {}
     while len(rows) < len(motion):
         basis, rates = np.linalg.qr((np.array(rows) @ spread).T)[0], np.array(rows)[tips] @ motion @ spread
