@@ -11,7 +11,7 @@ import numpy as np
 from symplant.base.workers import spread
 from symplant.identification.brief import Brief
 from symplant.identification.candidate import Candidate
-from symplant.identification.climbing import Climb, Search, Step
+from symplant.identification.climbing import Climb, Search, Step, step_of
 from symplant.identification.conservation import laws_of
 from symplant.identification.constraints import Priors
 from symplant.identification.edits.removals import without_loads
@@ -50,7 +50,9 @@ class _Finalist(NamedTuple):
     judge: Judge | None = None  # if simulations have had a say
 
     def fit(self) -> Fit | None:
-        return self.search.problem.as_it_is(self.step.candidate, self.search.criterion)
+        """In plain terms, as it would be returned."""
+        problem = self.search.problem
+        return problem.as_it_is(uncentred(self.step.candidate, problem.library), self.search.criterion)
 
 
 @dataclass(frozen=True)
@@ -106,6 +108,8 @@ class Chooser:
         starts = {id(step): self.slowed(step.candidate) for step in kept + [climb.path[0] for climb in climbs]}
         rivals = self._raced(slow, starts.values(), _IN_SIMULATION)
         steps = [climb.last for climb in rivals[:_FINALISTS]] + [*filter(None, [last_linear(rivals)])]
+        if steps and (polished := self._polished(_Finalist(slow, rivals, steps[0], judge))) is not None:
+            steps[0] = step_of(polished)
         finalists = [_Finalist(search, climbs, step, judge) for step in {id(step): step for step in kept}.values()]
         finalists += [_Finalist(slow, rivals, step, judge) for step in {id(step): step for step in steps}.values()]
         # Where the leader's errors are white, the likelihood has vouched for its terms, and what it leaves in a
@@ -132,7 +136,7 @@ class Chooser:
         polished = self._best_from(search, [plainest(search, candidates, step.caution, self._budget(_FOR_SIMPLIFYING))])
         if finalist.judge is None:
             return polished
-        rough = search.problem.as_it_is(uncentred(step.candidate, search.problem.library), search.criterion)
+        rough = finalist.fit()
         return polished if finalist.judge.loss(polished) < finalist.judge.loss(rough) + _ALIKE else rough
 
     def _tidied(self, finalist: _Finalist) -> Choice | None:

@@ -88,7 +88,7 @@ class Climb:
 def begun(search: Search, start: Candidate) -> Climb | None:
     climber = Climber(search, {})
     fit = climber.estimated(start, FIRST)
-    return None if fit is None else Climb((_step_of(fit),), work=climber.work)
+    return None if fit is None else Climb((step_of(fit),), work=climber.work)
 
 
 def advanced(search: Search, rounds: int, climb: Climb) -> Climb:
@@ -101,7 +101,7 @@ def advanced(search: Search, rounds: int, climb: Climb) -> Climb:
             or (fit := climber.improved(fit, len(path) == _REWRITTEN_AT)) is None
         ):
             break
-        path.append(_step_of(fit))
+        path.append(step_of(fit))
     pace = search.score(first, path[-1].caution) - search.score(path[-1], path[-1].caution)
     return Climb(tuple(path), pace, fit is None, climber.refused, climb.work + climber.work)
 
@@ -110,7 +110,7 @@ def pruned(search: Search, fit: Fit) -> Fit:
     return Climber(search, {}).pruned(fit)
 
 
-def _step_of(fit: Fit) -> Step:
+def step_of(fit: Fit) -> Step:
     return Step(fit.candidate, fit.cost, fit.caution, not fit.criterion.memory and fit.is_adequate, fit.optimism)
 
 

@@ -7,14 +7,17 @@ do. And only in the signals' own zeros does it show that the right curve needs n
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
-from symplant.identification.candidate import Candidate
+from symplant.expr import Expr
+from symplant.identification.candidate import ONE, Candidate, Term, slot
 from symplant.identification.climbing import FIRST, TRIAL, Climber, Search
+from symplant.identification.curves import SHAPES, scale_of
 from symplant.identification.edits.removals import bent_sources, straightened
 from symplant.identification.problem import AS_IT_IS, Fit
 from symplant.identification.uncentring import uncentred
 
 _NEAR = 3.0  # prices of a constant: what a rival may be behind while it is centred, and still win in plain terms
-_OTHER_CURVES = 7  # that are estimated for each source
+_FAR = 5.0  # times that: an estimate that is heading for a cost so much higher is given up
+_KINKS = {" floor": 1.0, " ceiling": -1.0}  # max(x, a) is (x + a + abs(x - a))/2, and min has the other sign
 
 
 class _Form(NamedTuple):
@@ -25,7 +28,7 @@ class _Form(NamedTuple):
 
 def plainest(search: Search, candidates: Sequence[Candidate], caution: float, budget: float) -> Candidate:
     """In plain terms: the first of these candidates, or another one, or one with other curves."""
-    climber = Climber(search, {})
+    climber, margin = Climber(search, {}), _NEAR * caution * search.prices(caution).constant
 
     def form_of(fit: Fit) -> _Form:
         plain = climber.estimated(uncentred(fit.candidate, search.problem.library), AS_IT_IS)
@@ -33,7 +36,6 @@ def plainest(search: Search, candidates: Sequence[Candidate], caution: float, bu
         return _Form(fit, plain, search.score(plain, caution) if plain else float("inf"))
 
     def better(best: _Form, rival: Fit | None) -> _Form:
-        margin = _NEAR * caution * search.prices(caution).constant
         if rival is None or search.score(rival, caution) > search.score(best.centred, caution) + margin:
             return best
         return min(best, form_of(rival), key=lambda form: form.score)
@@ -44,19 +46,43 @@ def plainest(search: Search, candidates: Sequence[Candidate], caution: float, bu
     if not has_room() or (first := climber.estimated(candidates[0], AS_IT_IS)) is None:
         return uncentred(candidates[0], search.problem.library)
     best = form_of(first)
-    for candidate in candidates[1:]:
-        best = better(best, climber.estimated(candidate, AS_IT_IS) if has_room() else None)
+    for candidate in (*_with_magnitudes(first.candidate), *candidates[1:]):
+        rival = climber.estimated(candidate, AS_IT_IS) if has_room() else None
+        best = better(best, rival and climber.pruned(rival))
     for source in bent_sources(best.centred.candidate):
-        for rival in _with_other_curves(climber, best.centred, source) if has_room() else ():
+        for rival in _with_other_curves(climber, best.centred, source, _FAR * margin) if has_room() else ():
             best = better(best, rival)
     return best.plain.candidate if best.plain else uncentred(candidates[0], search.problem.library)
 
 
-def _with_other_curves(climber: Climber, fit: Fit, source: frozenset[str]) -> Iterator[Fit]:
+def _with_other_curves(climber: Climber, fit: Fit, source: frozenset[str], margin: float) -> Iterator[Fit]:
     """Each has one curve in the place of all that bends this source."""
-    if (bare := climber.estimated(straightened(fit.candidate, source), TRIAL)) is None:
+    straight = straightened(fit.candidate, source)
+    if (bare := climber.estimated(straight, TRIAL)) is None:
         return
-    for candidate in climber.curved(bare, source)[:_OTHER_CURVES]:
-        rival = None if candidate.is_nested else climber.estimated(candidate, FIRST)
+    # The other curves have meanwhile bent to make up for the missing one, and may not find their way back.
+    inner = (term.body.args[3:] for term in straight.terms if term.body.op in SHAPES)
+    names = {constant.name for constants in inner for constant in constants}
+    kept = {constant.name: constant for constant in straight.constants if constant.name in names}
+    for candidate in climber.curved(bare, source):
+        constants = tuple(kept.get(constant.name, constant) for constant in candidate.constants)
+        candidate = candidate.with_template(parameters=constants)
+        rival = None if candidate.is_nested else climber.estimated(candidate, FIRST._replace(bar=fit.cost + margin))
         if rival is not None and climber.is_as_safe(rival, fit):
             yield climber.pruned(rival)
+
+
+def _with_magnitudes(candidate: Candidate) -> Iterator[Candidate]:
+    """The same equations, each time with one kink written as a magnitude. The line beside it may then cancel."""
+    for kink in (term for term in candidate.terms if term.body.op in _KINKS):
+        part, sign, (centre, spread) = slot(kink.slot), _KINKS[kink.body.op], scale_of(kink.body)
+        offset = (1 - sign) * centre + spread * candidate.numeric(kink.body.args[3]).value
+        readers = [term for term in candidate.terms if part in term.body.variables()]
+        if all(term.body == part for term in readers):
+            terms = [term for term in candidate.terms if term is not kink and term not in readers]
+            terms.append(kink._replace(body=Expr(" magnitude", kink.body.args)))
+            for term in readers:
+                terms.append(term._replace(weight=sign * term.weight / 2))
+                terms.append(Term(term.slot, kink.body.args[0], term.weight / 2))
+                terms.append(Term(term.slot, ONE, offset * term.weight / 2, is_fixed=True))
+            yield candidate.with_terms(terms).pruned()

@@ -63,9 +63,8 @@ def _with_body(candidate: Candidate, old: Expr, new: Expr) -> Candidate:
     )
 
 
-def _source_of(candidate: Candidate, bend: Expr) -> frozenset[str]:
-    names = candidate.reads(bend.args[0])
-    return frozenset(name for name in names if not is_constant_name(name))
+def _signals_in(candidate: Candidate, argument: Expr) -> frozenset[str]:
+    return frozenset(name for name in candidate.reads(argument) if not is_constant_name(name))
 
 
 def _bends_in(body: Expr) -> list[Expr]:
@@ -74,7 +73,7 @@ def _bends_in(body: Expr) -> list[Expr]:
 
 def bent_sources(candidate: Candidate) -> list[frozenset[str]]:
     """The signals of each argument of a curve or a power. Those with the most of them come first."""
-    sources = Counter(_source_of(candidate, bend) for term in candidate.terms for bend in _bends_in(term.body))
+    sources = Counter(_signals_in(candidate, bend.args[0]) for term in candidate.terms for bend in _bends_in(term.body))
     return [source for source, _ in sources.most_common()]
 
 
@@ -82,7 +81,7 @@ def straightened(candidate: Candidate, source: frozenset[str] | None = None) -> 
     """With its states, links and dead times, but with nothing that bends this source, or any."""
 
     def is_meant(term: Term) -> bool:
-        return source is None or any(_source_of(candidate, bend) == source for bend in _bends_in(term.body))
+        return source is None or any(_signals_in(candidate, bend.args[0]) == source for bend in _bends_in(term.body))
 
     curves = {
         slot(term.slot): term.body.args[0] for term in candidate.terms if term.body.op in SHAPES and is_meant(term)
@@ -90,13 +89,22 @@ def straightened(candidate: Candidate, source: frozenset[str] | None = None) -> 
     terms = []
     for term in candidate.terms:
         body = term.body.args[0] if term.body.op in SHAPES else term.body
-        if not term.is_fixed and any(other.body == curves.get(body) for other in candidate.in_slot(term.slot)):
-            continue  # it stood beside its source, whose weight may be fixed
+        if body in curves and not term.is_fixed and _has_source_beside(candidate, term, curves[body]):
+            continue
         if not is_meant(term):
             terms.append(term)
         elif term.is_kept or term.is_fixed or not body.args or is_bracket(body) or body.op == DELAY:
             terms.append(term._replace(body=body))
     return tidy_parts(candidate.with_terms(terms).pruned())
+
+
+def _has_source_beside(candidate: Candidate, term: Term, source: Expr) -> bool:
+    """Whether another term of its slot is that source, or reads it with a weight that has to stay fixed."""
+    names = _signals_in(candidate, source)
+    others = (other for other in candidate.in_slot(term.slot) if other is not term)
+    return any(
+        other.body == source or (other.is_fixed and _signals_in(candidate, other.body) == names) for other in others
+    )
 
 
 def without_loads(candidate: Candidate, names: list[str] | None = None) -> Candidate:
