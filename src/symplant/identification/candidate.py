@@ -275,14 +275,8 @@ class Candidate:
 
     @cached_property
     def is_nested(self) -> bool:
-        """Whether a power or a curve reads another. Those can imitate anything, and nobody can read them.
-
-        A sensor's curve is the exception, since it bends whatever it is shown.
-        """
-        sensors = {
-            name for output in self.template.outputs for term in self.in_slot(output) for name in names_in(term.body)
-        }
-        nodes = (node for term in self.terms if term.slot not in sensors for node in term.body.nodes())
+        """Whether a power or a curve reads another. Those can imitate anything, and nobody can read them."""
+        nodes = (node for term in self.terms for node in term.body.nodes())
         inner = (slot_name(node.args[0]) for node in nodes if node.op in (*SHAPES, "square", "cube"))
         return any(name is not None and self.is_bent(name) for name in inner)
 

@@ -26,7 +26,7 @@ from symplant.identification.validation import Validation
 from symplant.priors.laws import Law
 
 # The work of each stage, at an effort of 1.
-_ON_LIKELIHOOD, _IN_SIMULATION, _FOR_SIMPLIFYING, _FOR_TIDYING = 4.0, 2.5, 1.0, 1.0
+_ON_LIKELIHOOD, _IN_SIMULATION, _FOR_SIMPLIFYING, _FOR_TIDYING = 4.5, 2.5, 1.0, 1.0
 _FINALISTS, _RIVALS = 4, 2
 _SMALL_LOAD = 0.1  # of a signal's deviation: a load that moves it further may stand for what the equations lack
 _ALIKE = 0.05
@@ -58,6 +58,7 @@ class _Finalist(NamedTuple):
 @dataclass(frozen=True)
 class Chooser:
     validation: Validation
+    whole: Validation  # on the log that the search has an excerpt of
     brief: Brief
 
     @cached_property
@@ -95,18 +96,19 @@ class Chooser:
             return []
         if (fit := search.problem.as_it_is(leader.candidate, search.criterion)) is None:
             return []
-        if fit.is_white and search.problem.is_closed_loop:
-            return []  # simulations would favour the inverse of the controller, which answers to the disturbances
         bar = leader.cost + _CLEARLY * fit.predictions.is_scored.sum()
         alike = (climb.last.candidate for climb in climbs[1:] if climb.last.cost < bar and not fit.is_white)
         fits = (search.problem.as_it_is(candidate, search.criterion) for candidate in alike)
-        judge = Judge.for_plant(search, fit, filter(None, fits))
+        judge = Judge.for_plant(search, self.whole, fit, filter(None, fits))
         if leader.is_adequate and judge.largest_share(fit) < _SMALL_LOAD:
             return []
         slow = replace(search, criterion=replace(search.criterion, memory=judge.memory))
         kept = [climb.last for climb in climbs[:2]] + [*filter(None, [last_linear(climbs)])]
         starts = {id(step): self.slowed(step.candidate) for step in kept + [climb.path[0] for climb in climbs]}
-        rivals = self._raced(slow, starts.values(), _IN_SIMULATION)
+        # If the errors are disturbances and a controller answers to them, a slow filter would learn its inverse.
+        is_biased = fit.is_white and search.problem.is_closed_loop
+        kept = [step for step in kept if step.cost < bar or not is_biased]
+        rivals = [] if is_biased else self._raced(slow, starts.values(), _IN_SIMULATION)
         steps = [climb.last for climb in rivals[:_FINALISTS]] + [*filter(None, [last_linear(rivals)])]
         if steps and (polished := self._polished(_Finalist(slow, rivals, steps[0], judge))) is not None:
             steps[0] = step_of(polished)

@@ -85,25 +85,27 @@ class Climb:
         return self.path[-1]
 
 
-def begun(search: Search, start: Candidate) -> Climb | None:
-    climber = Climber(search, {})
+def begun(search: Search, most_work: float, start: Candidate) -> Climb | None:
+    climber = Climber(search, {}, most_work)
     fit = climber.estimated(start, FIRST)
     return None if fit is None else Climb((step_of(fit),), work=climber.work)
 
 
-def advanced(search: Search, rounds: int, climb: Climb) -> Climb:
-    climber, path, first = Climber(search, dict(climb.refused)), list(climb.path), climb.last
+def advanced(search: Search, rounds: int, most_work: float, climb: Climb) -> Climb:
+    climber, path, first = Climber(search, dict(climb.refused), most_work), list(climb.path), climb.last
     fit = climber.estimated(first.candidate, AS_IT_IS)
     for _ in range(rounds):
-        if (
-            fit is None
-            or search.problem.deadline.is_past()
-            or (fit := climber.improved(fit, len(path) == _REWRITTEN_AT)) is None
-        ):
+        if fit is None or climber.is_spent or (fit := climber.improved(fit, len(path) == _REWRITTEN_AT)) is None:
             break
         path.append(step_of(fit))
     pace = search.score(first, path[-1].caution) - search.score(path[-1], path[-1].caution)
-    return Climb(tuple(path), pace, fit is None, climber.refused, climb.work + climber.work)
+    return Climb(
+        tuple(path),
+        pace,
+        fit is None and not search.problem.deadline.is_past(),
+        climber.refused,
+        climb.work + climber.work,
+    )
 
 
 def pruned(search: Search, fit: Fit) -> Fit:
@@ -120,11 +122,24 @@ class Climber:
 
     search: Search
     refused: dict[Hashable, float]
+    most_work: float = math.inf
     work: float = 0.0
 
     def estimated(self, candidate: Candidate, effort: Effort) -> Fit | None:
-        self.work += work.of_estimate(candidate, len(self.search.problem.data), effort.steps)
-        return self.search.problem.fit(candidate, self.search.criterion, effort)
+        """With no more steps than are left of the work, but with one at least."""
+        problem, before = self.search.problem, work.meter.reading
+        left = min(self.most_work - self.work, problem.deadline.seconds_left) / work.of_step(
+            candidate, len(problem.data)
+        )
+        found = problem.fit(
+            candidate, self.search.criterion, effort._replace(steps=int(min(effort.steps, max(left, 1))))
+        )
+        self.work += round(work.meter.reading - before, 6)  # the last digits depend on what the thread did before
+        return found
+
+    @property
+    def is_spent(self) -> bool:
+        return self.work >= self.most_work or self.search.problem.deadline.is_past()
 
     def improved(self, fit: Fit, is_due_for_rewrites: bool = False) -> Fit | None:
         """After one round. None if nothing pays.
@@ -137,6 +152,8 @@ class Climber:
         survey = Survey(fit, problem.library, closed := sloped(fit.candidate))
         linear, others = self._proposals(survey, prices, spares)
         better = self._best_of(fit, linear) or self._best_of(fit, others)
+        if self.is_spent:
+            return better
         if better is None and closed and not fit.is_adequate:
             better = self._best_of(fit, self._proposals(Survey(fit, problem.library), prices, spares)[1])
         better = better or self._converged(fit) or self._first_of(fit, self._reconsiderations(survey, prices))
@@ -202,7 +219,7 @@ class Climber:
     def _better(self, candidate: Candidate, best: Fit, parent: Fit) -> Fit | None:
         """Its estimate, if that scores better than the best so far, and is no less safe to simulate than its parent."""
         search, caution = self.search, parent.caution
-        if search.problem.deadline.is_past() or search.brief.room(candidate) < 0 or candidate.is_nested:
+        if self.is_spent or search.brief.room(candidate) < 0 or candidate.is_nested:
             return None
         score = search.score(best, caution) - _NOTICED
         bar = score - caution * search.prices(caution).of(candidate)

@@ -1,5 +1,6 @@
 """Whether the log plainly speaks against a prior."""
 
+import math
 from dataclasses import replace
 
 from symplant.identification.climbing import Search, advanced, begun
@@ -19,8 +20,8 @@ def warn_of_contradicted_priors(pipeline: Pipeline, result: Result) -> None:
         return
     validation = replace(pipeline.validation, problem=replace(problem, priors=Priors()))
     search = Search(validation, pipeline.brief, problem.likelihood)
-    climb = begun(search, pipeline.brief.first(validation.problem, system.continuous))
-    free = climb and problem.as_it_is(advanced(search, _ROUNDS, climb).last.candidate, search.criterion)
+    climb = begun(search, math.inf, pipeline.brief.first(validation.problem, system.continuous))
+    free = climb and problem.as_it_is(advanced(search, _ROUNDS, math.inf, climb).last.candidate, search.criterion)
     if not free:
         return
     data, usual, other = problem.data, result.chosen.noise.usual, free.estimate.system.numeric

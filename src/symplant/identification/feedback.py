@@ -59,12 +59,8 @@ def _tested(data: Data, rows: Ints, lags: int, place: int) -> Loop:
     is_excited = later[:, 0] @ later[:, 0] > max(1e-3 * float(news @ news), whole)
     is_linked = at_once[strongest] ** 2 > _NOTABLE + 10 / len(rows)
     is_opposed = at_once[strongest] * effect[strongest] < 0 or not is_excited
-    # An input that acts within its row is linked to the measurements too, but nothing foresees it.
-    is_fed_back = bool(
-        foreseen > _NOTABLE / 10
-        if is_linked and is_opposed
-        else foreseen > 2 * _NOTABLE and at_once[strongest] ** 2 < 0.5
-    )
+    # An input that acts within its row, or shares a cause with the measurements, is linked to them without opposing.
+    is_fed_back = bool(is_opposed and foreseen > _NOTABLE / 10 if is_linked else foreseen > 2 * _NOTABLE)
     return Loop(is_fed_back, bool(is_excited or not is_fed_back), bool(is_linked and not is_fed_back))
 
 

@@ -13,9 +13,10 @@ from symplant.identification.climbing import Search
 from symplant.identification.criterion import within_reach
 from symplant.identification.diagnosis.modes import amplifies, predictable_rows
 from symplant.identification.problem import Fit
-from symplant.identification.validation import mean_squares
+from symplant.identification.validation import Validation, mean_squares
 
 _MEMORY_SHARE, _HORIZON_SHARE = 1 / 12, 1 / 3  # of the log
+_FOR_FREE_RUN = 0.25  # of the level. Such a run shows slow flaws, but it is one draw of them
 _RUNS_OFF = 100.0  # puts such a model behind all others
 _FOR_SIZE = 0.15  # so a model of twice the price has to have an RMSE that is 5% lower
 
@@ -23,12 +24,13 @@ _FOR_SIZE = 0.15  # so a model of twice the price has to have an RMSE that is 5%
 @dataclass(frozen=True)
 class Judge:
     search: Search
+    whole: Validation  # on the log that the search has an excerpt of
     memory: int  # rows, of the slow filter
     horizon: int  # rows, of the simulations
     is_stable: bool  # the plant, so that a model has to keep near it in a free run
 
     @classmethod
-    def for_plant(cls, search: Search, leader: Fit, rivals: Iterable[Fit]) -> "Judge":
+    def for_plant(cls, search: Search, whole: Validation, leader: Fit, rivals: Iterable[Fit]) -> "Judge":
         """An unstable or chaotic plant cannot be simulated for long by any model.
 
         The `rivals` predict about as well as the leader. Without a controller, a stable one shows that the plant is so.
@@ -42,7 +44,7 @@ class Judge:
         )
         if is_unstable:
             horizon = within_reach(horizon, predictable_rows(tracking))
-        return cls(search, min(memory, max(horizon, 2)), horizon, not is_unstable)
+        return cls(search, whole, min(memory, max(horizon, 2)), horizon, not is_unstable)
 
     def _errors(self, fit: Fit) -> Floats:
         return self.search.validation.simulated_errors(
@@ -66,7 +68,11 @@ class Judge:
             return math.inf
         problem, prices = self.search.problem, self.search.prices(1.0)
         found = problem.tracked(fit).estimate
-        level = self.search.validation.simulated_level(found.system, with_start_noise(found), self.horizon)
+        noise = with_start_noise(found)
+        level = self.search.validation.simulated_level(found.system, noise, self.horizon)
+        if self.is_stable:
+            free = self.whole.simulated_level(found.system, noise, len(self.whole.problem.data))
+            level += _FOR_FREE_RUN * (free - level)
         level += optimism / max(self.search.criterion.is_scored.sum(), 1)
         form = prices.of_form(fit.candidate)
         level += form / (prices.samples * len(problem.data.states))

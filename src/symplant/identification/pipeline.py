@@ -45,6 +45,7 @@ from symplant.priors.constrained_fit import REPAIRS, no_model
 from symplant.statespace.system import System
 
 _SEARCH_WINDOWS = 100  # of the usual horizon, which tell the structures apart
+_FREE_RUN_ROWS = 20_000
 _MUCH_BETTER = 0.6  # of the error
 _TIME_RAN_OUT = "time ran out, so this is the best model so far; give more seconds, or leave them open"
 _WORSE = 0.2  # in the logarithm of the squared error
@@ -90,12 +91,18 @@ class Pipeline:
         )
         return Validation(problem, has_lead=not is_short)
 
+    @cached_property
+    def whole(self) -> Validation:
+        """On the log that the search has an excerpt of."""
+        data = excerpt(decimated(self.prepared.data, self.stride), self.brief.settings.seed, _FREE_RUN_ROWS)
+        return Validation(replace(self.validation.problem, data=data), self.validation.has_lead)
+
     def identified(self) -> Result:
         brief, validation = (
             replace(self.brief, allows_discrete=self.brief.allows_discrete and self.stride == 1),
             self.validation,
         )
-        if (choice := Chooser(validation, brief).choice()) is None:
+        if (choice := Chooser(validation, self.whole, brief).choice()) is None:
             raise self._failure()
         is_late = brief.settings.seconds is not None and validation.problem.deadline.is_past()
         late = [_TIME_RAN_OUT] if is_late and not choice.climbs[0].is_over else []
@@ -192,7 +199,9 @@ class Pipeline:
         final = self._final(problem, plain, fit, like)
         if judge is not None:
             horizon, validation = judge.horizon * self.stride, Validation(problem, self.validation.has_lead)
-            before = validation.simulated_level(plain.system, with_start_noise(fit.estimate), horizon)
+            before = validation.simulated_level(
+                on_rows(fit.candidate, self.stride).system, with_start_noise(fit.estimate), horizon
+            )
             found = final and final.tracking
             if (
                 not found
@@ -232,7 +241,7 @@ class Pipeline:
             return
         brief = replace(self.brief, settings=replace(self.brief.settings, hidden="auto"))
         search = Search(replace(validation, problem=problem), brief, problem.likelihood)
-        climbs = (begun(search, start) for start in Field(problem, brief).starts() if start.roles)
+        climbs = (begun(search, np.inf, start) for start in Field(problem, brief).starts() if start.roles)
         steps = (climb.last for climb in climbs if climb)
         if (step := min(steps, key=lambda step: search.score(step, best.caution), default=None)) is not None:
             level = validation.level(validation.errors(step.candidate, validation.horizon(best)))

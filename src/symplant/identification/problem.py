@@ -29,6 +29,7 @@ from symplant.identification.known_terms import with_mirror_images, with_plain_t
 from symplant.identification.library import Library
 from symplant.identification.penalty import independent_values
 from symplant.identification.states import loosened
+from symplant.identification.work import meter
 from symplant.realtime.kalman import OUTLIER
 from symplant.statespace.system import System
 
@@ -223,6 +224,7 @@ class Problem:
             found = Estimate(
                 system.with_values(point.values), noise, cost, has_converged, Damped(steps), likelihood, point
             )
+        meter.add_estimate(candidate, likelihood.filter.work)
         if not cost < math.inf:
             return None
         candidate = replace(candidate.with_values(found.system.values), noise=found.noise, trail=Trail.of(found))

@@ -13,8 +13,10 @@ from symplant.identification.edits.removals import straightened
 from symplant.identification.states import loosened
 
 _ROUNDS = 2  # of a climb, between two looks at the others
-_DISTURBANCES = 2
+_MOST_AT_ONCE = 0.35  # of the budget, that a start or those rounds may take
+_NO_TIME = 0.05  # seconds
 _BEAM = 2  # climbs that advance at a time, at the usual effort
+_DISTURBANCES = 2
 _HOPE = 2.0  # times its last gain: what a climb may still gain
 _FOR_OUTSIDERS = 0.5  # of the budget: the claim up to which a climb without such hope goes on
 _LEAST_SHARE = 0.15  # of the budget, that a climb may use whatever the others have
@@ -24,29 +26,43 @@ _STEEPNESS = 1.3  # the power of its rank, by which a climb's share of the work 
 
 def raced(search: Search, starts: Sequence[Candidate], budget: float) -> list[Climb]:
     """The climbs from these starts, the best first."""
+    if not starts:
+        return []
     settings = search.brief.settings
-    climbs = [climb for climb in distribute(partial(begun, search), starts, settings.jobs) if climb is not None]
+    most_work = _MOST_AT_ONCE * budget
+    climbs = list(
+        filter(None, distribute(partial(_begun_in_time, search, most_work, starts[0]), starts, settings.jobs))
+    )
     width = max(round(_BEAM * settings.effort**0.5), _BEAM)
     is_regrown = len(starts) < 2
     while climbs and not search.problem.deadline.is_past():
         climbs = _ranked(search, climbs)
         if not is_regrown and (climbs[0].is_over or sum(climb.work for climb in climbs) > _BEFORE_REGROWING * budget):
-            is_regrown, climbs = True, _ranked(search, [*climbs, *_regrown(search, climbs[0])])
+            is_regrown, climbs = True, _ranked(search, [*climbs, *_regrown(search, most_work, climbs[0])])
         if not (going := _going_on(search, climbs, budget)[:width]):
             break
-        further = distribute(partial(advanced, search.within(caution_of(climbs)), _ROUNDS), going, settings.jobs)
+        further = distribute(
+            partial(advanced, search.within(caution_of(climbs)), _ROUNDS, most_work), going, settings.jobs
+        )
         climbs = further + [climb for climb in climbs if not any(climb is other for other in going)]
     return _ranked(search, climbs)
 
 
-def _regrown(search: Search, leader: Climb) -> list[Climb]:
+def _begun_in_time(search: Search, most_work: float, first: Candidate, start: Candidate) -> Climb | None:
+    """Whatever the time, the first start is estimated, and so is any that takes next to none."""
+    problem = search.problem
+    is_quick = work.of_step(start, len(problem.data)) < max(problem.deadline.seconds_left, _NO_TIME)
+    return begun(search, most_work, start) if is_quick or start.terms == first.terms else None
+
+
+def _regrown(search: Search, most_work: float, leader: Climb) -> list[Climb]:
     """Its first curves were chosen before it had its states and links, and may only have stood in for those."""
     grown = leader.last.candidate
     bare = straightened(grown)
     if not grown.is_centred or len(grown.system.parameters) - len(bare.system.parameters) < _FEW_BENDS:
         return []
     noise = loosened(bare, search.problem.data, {}) if not search.criterion.memory else bare.noise
-    if (climb := begun(search, replace(bare, noise=noise))) is None:
+    if (climb := begun(search, most_work, replace(bare, noise=noise))) is None:
         return []
     caution = climb.last.caution
     return [replace(climb, pace=search.score(climb.last, caution) - search.score(leader.last, caution))]

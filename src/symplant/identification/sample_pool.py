@@ -144,7 +144,7 @@ def _outline(pipeline: Pipeline) -> Candidate:
     if has_orders and brief.settings.hidden_count == 0 and not first.template.hidden:
         return first
     quick = replace(brief, settings=replace(brief.settings, effort=_QUICK_EFFORT, seconds=None))
-    if (choice := Chooser(validation, quick).choice()) is None:
+    if (choice := Chooser(validation, pipeline.whole, quick).choice()) is None:
         raise no_model(pipeline.priors.hard_statements)
     others = (
         step.candidate for climb in choice.climbs for step in reversed(climb.path) if not step.candidate.is_centred

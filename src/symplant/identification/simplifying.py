@@ -28,7 +28,7 @@ class _Form(NamedTuple):
 
 def plainest(search: Search, candidates: Sequence[Candidate], caution: float, budget: float) -> Candidate:
     """In plain terms: the first of these candidates, or another one, or one with other curves."""
-    climber, margin = Climber(search, {}), _NEAR * caution * search.prices(caution).constant
+    climber, margin = Climber(search, {}, budget), _NEAR * caution * search.prices(caution).constant
 
     def form_of(fit: Fit) -> _Form:
         plain = climber.estimated(uncentred(fit.candidate, search.problem.library), AS_IT_IS)
@@ -40,17 +40,14 @@ def plainest(search: Search, candidates: Sequence[Candidate], caution: float, bu
             return best
         return min(best, form_of(rival), key=lambda form: form.score)
 
-    def has_room() -> bool:
-        return climber.work < budget and not search.problem.deadline.is_past()
-
-    if not has_room() or (first := climber.estimated(candidates[0], AS_IT_IS)) is None:
+    if climber.is_spent or (first := climber.estimated(candidates[0], AS_IT_IS)) is None:
         return uncentred(candidates[0], search.problem.library)
     best = form_of(first)
     for candidate in (*_with_magnitudes(first.candidate), *candidates[1:]):
-        rival = climber.estimated(candidate, AS_IT_IS) if has_room() else None
+        rival = None if climber.is_spent else climber.estimated(candidate, AS_IT_IS)
         best = better(best, rival and climber.pruned(rival))
     for source in bent_sources(best.centred.candidate):
-        for rival in _with_other_curves(climber, best.centred, source, _FAR * margin) if has_room() else ():
+        for rival in _with_other_curves(climber, best.centred, source, _FAR * margin):
             best = better(best, rival)
     return best.plain.candidate if best.plain else uncentred(candidates[0], search.problem.library)
 
@@ -58,7 +55,7 @@ def plainest(search: Search, candidates: Sequence[Candidate], caution: float, bu
 def _with_other_curves(climber: Climber, fit: Fit, source: frozenset[str], margin: float) -> Iterator[Fit]:
     """Each has one curve in the place of all that bends this source."""
     straight = straightened(fit.candidate, source)
-    if (bare := climber.estimated(straight, TRIAL)) is None:
+    if climber.is_spent or (bare := climber.estimated(straight, TRIAL)) is None:
         return
     # The other curves have meanwhile bent to make up for the missing one, and may not find their way back.
     inner = (term.body.args[3:] for term in straight.terms if term.body.op in SHAPES)
@@ -67,7 +64,11 @@ def _with_other_curves(climber: Climber, fit: Fit, source: frozenset[str], margi
     for candidate in climber.curved(bare, source):
         constants = tuple(kept.get(constant.name, constant) for constant in candidate.constants)
         candidate = candidate.with_template(parameters=constants)
-        rival = None if candidate.is_nested else climber.estimated(candidate, FIRST._replace(bar=fit.cost + margin))
+        rival = (
+            None
+            if candidate.is_nested or climber.is_spent
+            else climber.estimated(candidate, FIRST._replace(bar=fit.cost + margin))
+        )
         if rival is not None and climber.is_as_safe(rival, fit):
             yield climber.pruned(rival)
 

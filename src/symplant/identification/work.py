@@ -3,18 +3,33 @@
 The factors were fitted to the times of searches on random machines.
 """
 
+import threading
+
 from symplant.identification.candidate import Candidate
 
-_FOR_SETTING_UP, _FOR_A_PRODUCT = 1e-3, 2e-8
+_FOR_SETTING_UP, _FOR_A_NODE, _FOR_A_PRODUCT = 1e-3, 1e-5, 5e-9
 _FOR_A_SOURCE, _FOR_AN_ADJOINT, _FOR_AN_EQUATION = 1.5e-3, 1.5e-7, 0.03
 
 
-def of_estimate(candidate: Candidate, rows: int, steps: int) -> float:
+class _Meter(threading.local):
+    """The work of all the estimates that a thread has made."""
+
+    reading = 0.0
+
+    def add_estimate(self, candidate: Candidate, of_filter: float) -> None:
+        self.reading += 2 * _FOR_SETTING_UP + _FOR_A_NODE * candidate.system.size + of_filter
+
+
+meter = _Meter()
+
+
+def of_step(candidate: Candidate, rows: int) -> float:
+    """What one step of an estimate can be expected to take."""
     system = candidate.system
     size, width = len(system.state_vector), len(system.parameters)
     stages = 2 if system.continuous and not system.is_linear else 1
     products = rows * (stages * (size**2 + 3 * width) + width * (size + len(system.states)))
-    return _FOR_SETTING_UP * (1 + width / 5) + steps * (_FOR_SETTING_UP + _FOR_A_PRODUCT * products / 5)
+    return _FOR_SETTING_UP * (1 + width / 25) + _FOR_A_PRODUCT * products
 
 
 def of_screening(candidate: Candidate, rows: int) -> float:
@@ -25,7 +40,7 @@ def of_screening(candidate: Candidate, rows: int) -> float:
 
 def of_round(candidate: Candidate, rows: int) -> float:
     """A screening and a few estimates."""
-    return of_screening(candidate, rows) + 3 * of_estimate(candidate, rows, 5)
+    return of_screening(candidate, rows) + 15 * of_step(candidate, rows)
 
 
 def of_evolving(candidate: Candidate) -> float:

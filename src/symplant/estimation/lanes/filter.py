@@ -30,6 +30,8 @@ _FOR_CORNERS = 2  # times those, where accuracy comes before speed
 _HASTY_ATTEMPTS = 8  # in a search, whose hidden states are to be no quicker than the log can show
 _CORNERS = ("sign", "abs", "min", "max")
 _KEPT_INPUTS = 8
+# Work, in about the seconds of a modest core. The factors were fitted to the times of searches.
+_FOR_A_PASS, _FOR_A_REGISTER, _FOR_A_PRODUCT, _FOR_A_RESPONSE = 1.5e-4, 3e-9, 6.6e-9, 7.5e-8
 
 _run_segments, _join_segments = specialised_once(run_segments), specialised_once(join_segments)
 _respond, _pull_back = specialised_once(respond), specialised_once(pull_back)
@@ -91,6 +93,7 @@ class Filter:
         )
         self._join_room = np.empty(3), np.empty((size, 2 * size + 1)), np.empty((2, size, size))
         self._series: tuple[Hashable, list[Series]] | None = None
+        self.work = 0.0  # of all passes so far. Unlike their time, it is the same in every run on one thread
         self._compile(is_stiff=False)
 
     def _compile(self, is_stiff: bool) -> None:
@@ -109,6 +112,7 @@ class Filter:
         self._segments.states[:], self._segments.covariances[:] = guess
         self._tuning.process[:dynamic], self._tuning.sensor[:] = variances[:dynamic], variances[dynamic:]
         self._tolerances[:] = tolerances
+        self.work += _FOR_A_PASS
         has_run = all(shared(self._run_share, range(self._threads), self._threads))
         if self.may_be_stiff and not self.is_stiff and not has_run:
             self._compile(is_stiff=True)
@@ -146,6 +150,7 @@ class Filter:
                 self._recorder.taped,
                 self.tape.table,
             )
+            self.work += _FOR_A_REGISTER * len(memory.registers) * int(attempts + _SPARE_ATTEMPTS - pace.attempts[0])
             if pace.attempts[0] <= 0:
                 return False
         return True
@@ -267,6 +272,9 @@ class Filter:
         out = Responses(
             predictions, np.empty((0, 0, 0, WIDTH)) if states is None else states, jumps, lane_array(groups, 2, size)
         )
+        readings = len(self.system.states)
+        products = len(self.code.transition.places) + size * (readings + 1)
+        self.work += len(self.data) * groups * (_FOR_A_PRODUCT * products + _FOR_A_RESPONSE * readings)
         for group in range(groups):
             _respond(self.code, self.tape, self.segmentation.bounds, forcing, group, out)
         return predictions.reshape(*predictions.shape[:2], -1)

@@ -92,7 +92,7 @@ def _follows_states(evidence: Evidence, name: str) -> bool:
     ]
     sums = np.cumsum(np.column_stack([np.nan_to_num(data.measured), np.ones(len(data))]) * data.steps[:, None], axis=0)
     apart = _apart(course, [*states, *(sums - sums[data.row_extents[0]]).T])[0]
-    return bool(apart.var() < _DICTATED * course.var()) or _is_faint(evidence, name, apart)
+    return _is_faint(evidence, name, apart)
 
 
 def _companions(evidence: Evidence, name: str, moving: list[str]) -> list[str]:
