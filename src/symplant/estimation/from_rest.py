@@ -18,7 +18,7 @@ from symplant.estimation.noise import Noise
 from symplant.estimation.onsets import Onset, cold_onset, least_error, scales_of
 from symplant.estimation.optimiser import Effort, Estimate, maximised
 from symplant.estimation.smoothing import smoothed_states
-from symplant.expr import Expr
+from symplant.expr import Expr, derivative
 from symplant.statespace.rest import start_map
 from symplant.statespace.system import System
 
@@ -32,7 +32,7 @@ class Trail(NamedTuple):
 
     firsts: Ints  # the rows at which its segments begin
     places: dict[Expr, int]  # of the entries of its state
-    guess: Guess
+    guess: Guess  # where a recording begins, the state after its first readings
     scales: Floats
     error: float  # of its predictions, against the signals' deviations
 
@@ -40,10 +40,12 @@ class Trail(NamedTuple):
     def of(cls, found: Estimate) -> "Trail":
         source, places = found.filter, {leaf: place for place, leaf in enumerate(found.system.state_vector)}
         scales = scales_of(source.priors[:: 1 + len(found.data) // 500], source.scales)
+        states, beginnings = found.point.guess.states.copy(), source.segmentation.beginnings
+        states[beginnings] = source.states[source.segmentation.firsts[beginnings]]
         return cls(
             source.segmentation.firsts,
             places,
-            found.point.guess,
+            found.point.guess._replace(states=states),
             scales,
             float(np.min(found.deviations / found.data.deviations)),
         )
@@ -71,6 +73,7 @@ def from_rest(
     unscored: Bools | None = None,
     trail: Trail | None = None,
     is_written: bool = True,
+    may_hurry: bool = True,
 ) -> tuple[Likelihood, Point]:
     state, segmentation, stated = system.state_vector, segmentation_of(data), dict(system.starts)
     signals = [_first_known(column, segmentation.firsts) for column in data.values[:, :-1].T]
@@ -91,11 +94,15 @@ def from_rest(
         old = np.array([trail.places[leaf] for leaf in state if leaf in trail.places], np.int64)
         states[:, new], scales[new], error = trail.guess.states[:, old], trail.scales[old], trail.error
         covariances[:, new[:, None], new] = trail.guess.covariances[:, old[:, None], old]
+        # A bent sensor that is linearised at the rest misreads the start, and the error would pass for dynamics.
+        sensed = _read_through_curves(system)
+        is_sensed = np.array([leaf in sensed and leaf.name not in stated for leaf in state], bool)
+        resting[:, is_sensed] = np.where(np.isfinite(states), states, resting)[:, is_sensed]
     lows = np.array([0.0 if leaf.name in system.variables_under_roots else -np.inf for leaf in state])
     states[segmentation.beginnings], covariances[segmentation.beginnings] = resting[segmentation.beginnings], wide
     states = np.maximum(states, lows)
     starts = Starts(states[segmentation.beginnings], scales, np.ones(len(state), bool), lows)
-    source = Filter(system, data, scales, may_be_stiff=is_written)
+    source = Filter(system, data, scales, may_be_stiff=is_written, may_hurry=may_hurry)
     likelihood = Likelihood(
         source,
         starts,
@@ -103,6 +110,13 @@ def from_rest(
         unscored,
     )
     return likelihood, Point(np.array(system.values), noise.variances(system), Guess(states, covariances))
+
+
+def _read_through_curves(system: System) -> set[Expr]:
+    """The hidden states in whose output equation the slope by them is not constant."""
+    sides = [system[name] for name in system.outputs]
+    pairs = ((side, leaf) for side in sides for leaf in side.variables() if leaf.name in system.hidden)
+    return {leaf for side, leaf in pairs if leaf in derivative(side, leaf).variables()}
 
 
 def filtered(system: System, data: Data, noise: Noise) -> Filter:

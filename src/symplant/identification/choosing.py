@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
-from itertools import chain
+from itertools import chain, dropwhile
 from typing import NamedTuple
 
 import numpy as np
@@ -79,9 +79,11 @@ class Chooser:
         return raced(search, list(filter(None, starts)), self._budget(work))
 
     def choice(self) -> Choice | None:
-        if not (climbs := self._raced(self._on_likelihood, self._starts, _ON_LIKELIHOOD)):
+        search = self._on_likelihood
+        climbs = self._raced(search, self._starts, _ON_LIKELIHOOD)
+        if not (climbs := list(dropwhile(lambda climb: _Finalist(search, [], climb.last).fit() is None, climbs))):
             return None
-        finalists = chain(self._in_simulation(climbs), (_Finalist(self._on_likelihood, climbs, c.last) for c in climbs))
+        finalists = chain(self._in_simulation(climbs), (_Finalist(search, climbs, climb.last) for climb in climbs))
         return next(filter(None, map(self._tidied, finalists)), None)
 
     def slowed(self, candidate: Candidate) -> Candidate:

@@ -200,11 +200,13 @@ class Problem:
         values = np.array(candidate.system.values)
         return self._estimated(candidate, criterion, effort, Bounds(values, values))
 
-    def _estimated(self, candidate: Candidate, criterion: Criterion, effort: Effort, steps: Constraints) -> Fit | None:
+    def _estimated(
+        self, candidate: Candidate, criterion: Criterion, effort: Effort, steps: Constraints, may_hurry: bool = True
+    ) -> Fit | None:
         system, data, noise = candidate.system, self.likelihood.data, candidate.noise
         is_scored = self.likelihood.is_scored & _is_predictable(system, data)[:, None]
         data = data.begun_again(-system.waiting_rows)  # with a wide spread, since the inputs so far were not known
-        likelihood, point = from_rest(system, data, noise, ~is_scored, candidate.trail, self.may_be_stiff)
+        likelihood, point = from_rest(system, data, noise, ~is_scored, candidate.trail, self.may_be_stiff, may_hurry)
         if criterion.windows is None:
             if criterion.memory:
                 effort = effort._replace(tuning=Tuning.IN_PROPORTION)
@@ -226,7 +228,9 @@ class Problem:
             )
         meter.add_estimate(candidate, likelihood.filter.work)
         if not cost < math.inf:
-            return None
+            # An estimate lowers the noise and so the integrator's tolerance. Its result still has to run.
+            is_estimated = may_hurry and not effort.steps and not self.may_be_stiff
+            return self._estimated(candidate, criterion, effort, steps, may_hurry=False) if is_estimated else None
         candidate = replace(candidate.with_values(found.system.values), noise=found.noise, trail=Trail.of(found))
         return Fit(candidate, found, predictions, cost, has_converged, criterion)
 

@@ -17,6 +17,7 @@ _MOST_AT_ONCE = 0.35  # of the budget, that a start or those rounds may take
 _NO_TIME = 0.05  # seconds
 _BEAM = 2  # climbs that advance at a time, at the usual effort
 _DISTURBANCES = 2
+_NEAR = 10  # prices of a constant, that a rival which explains the log too may yet save
 _HOPE = 2.0  # times its last gain: what a climb may still gain
 _FOR_OUTSIDERS = 0.5  # of the budget: the claim up to which a climb without such hope goes on
 _LEAST_SHARE = 0.15  # of the budget, that a climb may use whatever the others have
@@ -90,6 +91,7 @@ def _going_on(search: Search, climbs: Sequence[Climb], budget: float) -> list[Cl
     """
     leader, caution = climbs[0], caution_of(climbs)
     best, price = search.score(leader.last, caution), search.prices(caution).of
+    for_a_constant = caution * search.prices(caution).constant
     left = budget - sum(climb.work for climb in climbs)
     fewest, claims = min(_size_of(climb) for climb in climbs), []
     for rank, climb in enumerate(climbs, 1):
@@ -97,7 +99,8 @@ def _going_on(search: Search, climbs: Sequence[Climb], budget: float) -> list[Cl
         claim = climb.work * (1 if is_hopeful else rank**_STEEPNESS) * (1 + _size_of(climb) - fewest) ** 0.5
         # Once the log is explained down to its noise, only a simpler structure can win.
         is_needless = leader.last.is_adequate and price(climb.last.candidate) > price(leader.last.candidate)
-        if leader.last.candidate.loads and climb.pace == math.inf:
+        is_near = climb.last.is_adequate and search.score(climb.last, caution) < best + _NEAR * for_a_constant
+        if is_near or (leader.last.candidate.loads and climb.pace == math.inf):
             is_needless = False
         is_affordable = work.of_round(climb.last.candidate, len(search.problem.data)) < max(
             left, _LEAST_SHARE * budget - climb.work

@@ -15,7 +15,6 @@ _STANDS_OUT = 2.0  # times the squared errors of a simulation: the effect is the
 # Shares of an input's variance that other signals leave to it. Below the first, the effect of that part is looked at.
 # Below the second, its constants have over twenty times the errors that they need have.
 _RELATED, _ALIKE = 0.1, 0.002
-_DICTATED = 1e-4  # the same for the states; what is left then is the error of their estimates
 _HELD = 0.9  # of the rows: an input that stays put in more is set by a schedule or by hand
 _LAGS, _PLAIN = 10, 100.0  # of an input, and of chi squared: chance lets so many lags explain a tenth of that
 _ONE_STEP = 0.01  # of an input's variance: what a single jump between two levels may leave

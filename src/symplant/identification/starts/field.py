@@ -205,6 +205,8 @@ class Field:
         for model in models:
             if len(model.A) in orders and len(model.A) <= min(count * _LONGEST_CHAIN, count + 2 * _LONGEST_CHAIN):
                 yield linear.in_slopes(first, model, taps, data)
+                if any(is_direct) and model is not large:
+                    yield linear.in_modes(first, model, taps, data)  # an output with a slope cannot read an input
         if linear.has_alternating_modes(large) and brief.allows_discrete and first.template.continuous:
             first = replace(self._centred(history.delayed(brief.first(problem, False), delays)), terms=())
         yield linear.in_modes(first, large, taps, data)
