@@ -43,11 +43,16 @@ def _names_in_term(term: Expr, is_whole_rate: bool) -> Iterator[tuple[str, bool]
     text = to_text(term.substitute({node: variable("c") for node in term.nodes() if node.is_constant}))
     if is_whole_rate and term.op == "div" and term.args[1].is_constant:
         names[-1] = "time constant"
-    is_weighted = text == "c" or text.startswith("c*")
-    if is_weighted:
+    if is_weighted := _begins_with_weight(term):
         body = text.removeprefix("c*") if len(names) == 1 else _sketch(term)
-        names[0] = "offset" if text == "c" else body[:_LONGEST_TERM]
-    return ((name, is_weighted and not place) for place, name in enumerate(names))
+        names[0] = body[:_LONGEST_TERM]
+    return ((name, term.is_constant or (is_weighted and not place)) for place, name in enumerate(names))
+
+
+def _begins_with_weight(term: Expr) -> bool:
+    if term.op not in ("mul", "div"):
+        return False
+    return (term.op == "mul" and term.args[0].is_constant) or _begins_with_weight(term.args[0])
 
 
 def _names(node: Expr, function: Expr | None) -> Iterator[str]:
