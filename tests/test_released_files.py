@@ -34,6 +34,14 @@ def assert_same_errors(found, expected, name):
     assert found["band_coverage"] == pytest.approx(expected["band_coverage"], abs=10 * TOLERANCES.get(name, 0))
 
 
+def assert_same_front(model, table):
+    """The released table counted terms where the present one counts constants."""
+    found, old = ([row.lstrip("* ").split() for row in text.splitlines()[1:]] for text in (model.front_table(), table))
+    counts = [str(point.equations.term_count) for point in model.front]
+    assert [[row[0], count, *row[2:]] for row, count in zip(found, counts, strict=True)] == old
+    assert [row[0] for row in model.front_table().splitlines()] == [row[0] for row in table.splitlines()]
+
+
 @pytest.mark.parametrize("is_saved_again", [False, True])
 @pytest.mark.parametrize("name", EXPECTED["models"])
 def test_a_model_opens_whole_and_gives_the_same_numbers(name, is_saved_again, tmp_path):
@@ -49,7 +57,7 @@ def test_a_model_opens_whole_and_gives_the_same_numbers(name, is_saved_again, tm
     assert_same_errors(model.evaluate(log, horizon=8).to_dict(), expected["evaluate"], name)
     assert (model.estimate and model.estimate.to_dict()) == expected["estimate"]
     if expected["front"]:
-        assert model.front_table() == expected["front"]
+        assert_same_front(model, expected["front"])
     if "band" in expected:
         assert_same(model.band(log)[1][kept], expected["band"], name)
     state, inputs = [0.3] * len(model.states), [0.2] * len(model.inputs)
@@ -90,7 +98,9 @@ def test_a_model_of_version_2_opens_whole(name, is_saved_again, tmp_path):
     assert model.constants == expected["constants"]
     assert model.standard_errors == {key: np.inf if e is None else e for key, e in expected["standard_errors"].items()}
     assert (model.estimate and model.estimate.to_dict()) == expected["estimate"]
-    assert (model.front_table() if model.front else "") == expected["front"]
+    assert bool(model.front) == bool(expected["front"])
+    if model.front:
+        assert_same_front(model, expected["front"])
     assert_same(model.simulate(expected["log"], warmup=10)[::4], expected["simulate"], name)
     assert_same(model.filter(expected["log"])[::4], expected["filter"], name)
     assert_same(model.step([0.3] * len(model.extended_state), [0.2]), expected["step"], name)

@@ -18,8 +18,8 @@ pytestmark = pytest.mark.filterwarnings("ignore::symplant.SymplantWarning")
         ("(u - x)/0.5", ["time constant"]),
         ("2*delay(u, 0.25)", ["u", "dead time of u"]),
         ("2*tanh(3*u)", ["tanh(u)", "scale of u in tanh"]),
-        ("2*min(max(u, -3), 4)", ["u", "lower limit of u", "upper limit of u"]),
-        ("2*(u - min(max(u, -3), 4))", ["u", "lower edge of the gap in u", "upper edge of the gap in u"]),
+        ("2*min(max(u, -3), 4)", ["limited u", "lower limit of u", "upper limit of u"]),
+        ("2*(u - min(max(u, -3), 4))", ["excess u", "lower edge of the gap in u", "upper edge of the gap in u"]),
         ("2*sqrt(x - 3)", ["sqrt(x)", "offset of x"]),
     ],
 )

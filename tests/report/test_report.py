@@ -184,7 +184,7 @@ HARD = {
     "diverging": (Model.from_equations({"x": "x**2 + 2"}), np.full((60, 1), 2.0), "diverged"),
     "not finite": (Model.from_equations({"x": "log(x - 9)"}), np.arange(9.0)[:, None] / 9, "diverged"),
     "two rows": (LAG, np.ones((2, 2)), "2 rows"),
-    "constant": (Model.from_equations({"x": "x"}), np.zeros((30, 1)), "0 terms"),
+    "constant": (Model.from_equations({"x": "x"}), np.zeros((30, 1)), "0 constants"),
     "gaps": (LAG, np.where(np.arange(900)[:, None] % 7 == 3, np.nan, np.ones((900, 2))), "900 rows"),
     "feedthrough": (FEEDTHROUGH, np.ones((8, 2)), "8 rows"),
 }

@@ -132,12 +132,13 @@ class Chooser:
     def _polished(self, finalist: _Finalist) -> Fit | None:
         """In plain terms, without those that the signals' own zeros make needless; unless that simulates worse."""
         search, step = finalist.search, finalist.step
-        if not step.candidate.is_centred:
+        others = [climb.last for climb in finalist.climbs if climb.last is not step and finalist.judge is None]
+        candidates = [step.candidate, *[other.candidate for other in others if other.candidate.is_centred][:_RIVALS]]
+        if not any(candidate.is_centred for candidate in candidates):
             return finalist.fit()
         search = search.within(step.caution)
-        rivals = [climb.last for climb in finalist.climbs if climb.last is not step and climb.last.candidate.is_centred]
-        candidates = [step.candidate, *(rival.candidate for rival in rivals[:_RIVALS] if finalist.judge is None)]
-        polished = self._best_from(search, [plainest(search, candidates, step.caution, self._budget(_FOR_SIMPLIFYING))])
+        plain = plainest(search, candidates, step.caution, self._budget(_FOR_SIMPLIFYING))
+        polished = finalist.fit() if plain is None else self._best_from(search, [plain])
         if finalist.judge is None:
             return polished
         rough = finalist.fit()

@@ -265,7 +265,7 @@ class Climber:
             self.search.prices(fit.caution),
         )
         screen = Screen(survey)
-        edits = Insertions(survey, screen, prices, {}, 0).curves_of(source)
+        edits = Insertions(survey, screen, prices, {}, self.search.brief.room(fit.candidate)).curves_of(source)
         self.work += work.of_screening(fit.candidate, len(self.search.problem.data))
         return best_of_each_kind(fit, edits, screen.gram(edits), (EVERYWHERE, Use.INSTEAD)) if edits else []
 

@@ -26,8 +26,11 @@ class _Form(NamedTuple):
     score: float  # of the plain one
 
 
-def plainest(search: Search, candidates: Sequence[Candidate], caution: float, budget: float) -> Candidate:
-    """In plain terms: the first of these candidates, or another one, or one with other curves."""
+def plainest(search: Search, candidates: Sequence[Candidate], caution: float, budget: float) -> Candidate | None:
+    """In plain terms: the first of these candidates, or another one, or one with other curves.
+
+    None if the first was plain already, and remains the best.
+    """
     climber, margin = Climber(search, {}, budget), _NEAR * caution * search.prices(caution).constant
 
     def form_of(fit: Fit) -> _Form:
@@ -42,14 +45,21 @@ def plainest(search: Search, candidates: Sequence[Candidate], caution: float, bu
 
     if climber.is_spent or (first := climber.estimated(candidates[0], AS_IT_IS)) is None:
         return uncentred(candidates[0], search.problem.library)
-    best = form_of(first)
+    best = form_of(first) if first.candidate.is_centred else _Form(first, None, search.score(first, caution))
+    fits = [first]
     for candidate in (*_with_magnitudes(first.candidate), *candidates[1:]):
-        rival = None if climber.is_spent else climber.estimated(candidate, AS_IT_IS)
-        best = better(best, rival and climber.pruned(rival))
-    for source in bent_sources(best.centred.candidate):
-        for rival in _with_other_curves(climber, best.centred, source, _FAR * margin):
+        if not climber.is_spent and (rival := climber.estimated(candidate, AS_IT_IS)) is not None:
+            fits.append(rival)
+            best = better(best, climber.pruned(rival))
+    # Only centred equations take curves. A plain leader that bends something has a centred rival try for it.
+    centred = next((fit for fit in fits if fit.candidate.is_centred), None)
+    for source in bent_sources(best.centred.candidate) if centred else ():
+        base = centred if centred and not best.centred.candidate.is_centred else best.centred
+        for rival in _with_other_curves(climber, base, source, _FAR * margin):
             best = better(best, rival)
-    return best.plain.candidate if best.plain else uncentred(candidates[0], search.problem.library)
+    if best.plain is not None:
+        return best.plain.candidate
+    return uncentred(candidates[0], search.problem.library) if candidates[0].is_centred else None
 
 
 def _with_other_curves(climber: Climber, fit: Fit, source: frozenset[str], margin: float) -> Iterator[Fit]:

@@ -44,9 +44,15 @@ def _names_in_term(term: Expr, is_whole_rate: bool) -> Iterator[tuple[str, bool]
     if is_whole_rate and term.op == "div" and term.args[1].is_constant:
         names[-1] = "time constant"
     if is_weighted := _begins_with_weight(term):
-        body = text.removeprefix("c*") if len(names) == 1 else _sketch(term)
+        body = text.removeprefix("c*") if len(names) == 1 else _limited(term) + _sketch(term)
         names[0] = body[:_LONGEST_TERM]
     return ((name, term.is_constant or (is_weighted and not place)) for place, name in enumerate(names))
+
+
+def _limited(term: Expr) -> str:
+    """A word for the limits that its sketch leaves out. The floor under a root is a part of that root."""
+    body = term.args[1]
+    return "excess " if _is_dead_zone(body) else "limited " if body.op in _LIMITS else ""
 
 
 def _begins_with_weight(term: Expr) -> bool:
@@ -105,5 +111,5 @@ def _sketch(expr: Expr) -> str:
 
     if len(text := to_text(expr.fold(bare))) <= _LONGEST_SKETCH:
         return text
-    first, *others = dict.fromkeys(leaf.name for leaf in expr.variables())
+    first, *others = dict.fromkeys(leaf.name for leaf in expr.variables()) or ["numbers"]
     return f"the term in {first}" if others else first

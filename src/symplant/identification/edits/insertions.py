@@ -350,7 +350,10 @@ def _sensed(
         candidate, time_constant = states.with_time_constant(candidate, member.pace, survey.data)
         return states.following(candidate, name, signal, time_constant)
     candidate, body = member.make(states.as_output(candidate, name), signal, weight)
-    terms = Term(name, body, 1.0, is_fixed=True), Term(name, ONE, candidate.origins[name], is_fixed=True)
+    # The state's scale is free, so the steepness of such a curve cannot set its height as well.
+    has_height = member.kind in SHAPES and SHAPES[member.kind].is_scaled and SHAPES[member.kind].zero is not None
+    reading = Term(name, body, 1.0, is_kept=has_height, is_fixed=not has_height)
+    terms = reading, Term(name, ONE, candidate.origins[name], is_fixed=True)
     return candidate.with_terms([*candidate.terms, *terms])
 
 
