@@ -106,10 +106,14 @@ class Data:
         return replace(self, values=self.values[rows], follows=joined, mask=mask, origin=origin)
 
     def begun_again(self, shift: int) -> "Data":
-        """Each stretch begins again at the first row from which this shift stays within it. Inputs keep their past."""
+        """Each stretch begins again at the first row from which this shift stays within it. Inputs keep their past.
+
+        The readings before that row are left out, since no model can say what they should be.
+        """
         if shift < 0 and shift not in self._begun_again:
             is_within = self.shifted_rows(shift) >= self.row_extents[0]
-            broken = self.broken_at(is_within & ~np.roll(is_within, 1))
+            broken = self.with_measured(np.where(is_within[:, None], self.measured, np.nan))
+            broken = broken.broken_at(is_within & ~np.roll(is_within, 1))
             self._begun_again[shift] = replace(broken, origin=(self, np.arange(len(self))))
         return self._begun_again[shift] if shift < 0 else self
 

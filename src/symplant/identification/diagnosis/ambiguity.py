@@ -43,7 +43,7 @@ def of_structure(evidence: Evidence, library: Library) -> Iterator[str]:
     for name in system.outputs:
         read = [leaf.name for leaf in system[name].variables()]
         if len(read) == 1 and read[0] in system.states and system.is_linear:
-            yield f"the log cannot tell {name} from a multiple of {read[0]}; if they differ, move them further and apart"
+            yield f"the log cannot tell {name} from a multiple of {read[0]}; move them further and apart"
             return
     swap = max(_swaps(evidence, library), key=lambda own: own.difference, default=None)
     if swap is not None and swap.difference > _DIFFERENT:

@@ -26,10 +26,12 @@ from symplant.identification.edits.survey import Survey
 from symplant.identification.penalty import Prices
 from symplant.identification.problem import Fit
 from symplant.identification.stops import stops_of, without_stop
+from symplant.identification.subsets import RIDGE
 
 _QUICK = 1.5  # rows, within which a state has to settle for its source to be tried in its place
 _DOUBTFUL = 4.0  # times the price that it would save: a predicted loss below this is put to the test
 _OTHER_SHAPES = 2
+_COPIES, _COPIED = 2, 1e-3  # states that are tried as copies; of its variance, that the others may leave of one
 _NEARLY_ONE = 0.1
 
 
@@ -40,6 +42,7 @@ def removals(fit: Fit, prices: Prices) -> Iterator[Candidate]:
         yield from _with_plain_numbers(candidate, significance, bar / _DOUBTFUL)
         yield from _with_unit_slopes(candidate)
     yield from _without_states(fit, significance, bar)
+    yield from _without_copies(fit)
     for name in candidate.parts:
         node = candidate.curve_in(name)
         if node is not None and (
@@ -148,8 +151,33 @@ def _with_source(candidate: Candidate, decay: Term) -> Candidate:
         return states.as_output(candidate.with_terms([*others, *source, offset]), name).pruned()
     if name in candidate.origins:
         source.append(Term(name, ONE, candidate.origins[name], is_fixed=True))
+    return _replaced(candidate, name, source)
+
+
+def _without_copies(fit: Fit) -> Iterator[Candidate]:
+    """A hidden state that goes as a weighted sum of the others adds nothing to them."""
+    candidate, names = fit.candidate, list(fit.courses)
+    if len(names) < 2 or not candidate.roles:
+        return
+    courses = np.array(list(fit.courses.values()))[:, fit.predictions.is_scored.any(axis=1)]
+    means, deviations = courses.mean(axis=1), courses.std(axis=1) + 1e-150
+    standard = (courses - means[:, None]) / deviations[:, None]
+    inverse = np.linalg.inv(standard @ standard.T / standard.shape[1] + RIDGE * np.eye(len(names)))
+    places = [place for place, name in enumerate(names) if candidate.role_of(name) not in (None, Role.LOAD)]
+    is_read = {name for term in candidate.terms for name in names_in(term.body)}
+    for place in sorted(places, key=lambda place: -inverse[place, place])[:_COPIES]:
+        if (name := names[place]) in is_read and 1 / inverse[place, place] < _COPIED:
+            weights = -inverse[place] / inverse[place, place] * deviations[place] / deviations
+            pairs = zip(names, weights.tolist(), strict=True)
+            source = [Term(name, candidate.signal(variable(other)), weight) for other, weight in pairs if other != name]
+            origins = [0.0 if other == name else candidate.origins.get(other, 0.0) for other in names]
+            yield _replaced(candidate, name, [*source, Term(name, ONE, float(weights @ (origins - means)))])
+
+
+def _replaced(candidate: Candidate, name: str, source: list[Term]) -> Candidate:
+    """The readers of a hidden state read these terms instead."""
     terms = []
-    for term in others:
+    for term in (term for term in candidate.terms if term.slot != name):
         if term.body == variable(name):
             for part in source:
                 is_fixed = term.is_fixed and part.is_fixed
