@@ -10,7 +10,7 @@ import numpy as np
 from symplant.base.workers import spread
 from symplant.identification.candidate import Candidate
 from symplant.identification.choosing import Choice
-from symplant.identification.edits.removals import without_loads
+from symplant.identification.edits.removals import straightened, without_loads
 from symplant.identification.edits.selection import Significance
 from symplant.identification.finishing import alternative, as_fitted, on_rows
 from symplant.identification.flows import with_laws
@@ -100,6 +100,8 @@ def _others(choice: Choice) -> Iterator[tuple[Candidate, bool, bool]]:
         plain = uncentred(without_loads(candidate), problem.library)
         if lawful := with_laws(plain, choice.laws) if choice.laws else plain:
             yield lawful, not choice.laws, False
+    if not (system.is_linear or fit.candidate.menus) and (bare := straightened(fit.candidate)).system.is_linear:
+        yield bare, False, False
     if problem.priors.has_soft:
         yield fit.candidate, False, True
     if not problem.deadline.is_past():
