@@ -19,7 +19,7 @@ from symplant.identification.flows import with_laws
 from symplant.identification.judging import Judge
 from symplant.identification.problem import AS_IT_IS, Fit, with_large_errors
 from symplant.identification.racing import raced
-from symplant.identification.simplifying import plainest
+from symplant.identification.simplifying import plainest, sharpened
 from symplant.identification.starts.field import Field
 from symplant.identification.uncentring import uncentred
 from symplant.identification.validation import Validation
@@ -162,7 +162,7 @@ class Chooser:
         kept = self._best_from(search, [with_laws(start, stated + noticed) for start in starts]) if noticed else None
         if kept is not None and kept.cost < fit.cost + _CLEARLY * fit.predictions.is_scored.sum():
             return Choice(kept, search, climbs, stated + noticed, noticed, judge)
-        return Choice(fit, search, climbs, stated, [], judge)
+        return Choice(fit if judge else sharpened(search, fit), search, climbs, stated, [], judge)
 
     def _breaks_priors(self, fit: Fit) -> bool:
         return bool(self.validation.problem.priors.check(fit.estimate.system.numeric, fit.estimate.noise.usual).broken)

@@ -7,11 +7,12 @@ do. And only in the signals' own zeros does it show that the right curve needs n
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
+from symplant.estimation.warmup import with_start_noise
 from symplant.expr import Expr
 from symplant.identification.candidate import ONE, Candidate, Term, slot
 from symplant.identification.climbing import FIRST, TRIAL, Climber, Search
 from symplant.identification.curves import SHAPES, scale_of
-from symplant.identification.edits.removals import bent_sources, straightened
+from symplant.identification.edits.removals import bent_sources, straightened, with_jumps
 from symplant.identification.problem import AS_IT_IS, Fit
 from symplant.identification.uncentring import uncentred
 
@@ -60,6 +61,22 @@ def plainest(search: Search, candidates: Sequence[Candidate], caution: float, bu
     if best.plain is not None:
         return best.plain.candidate
     return uncentred(candidates[0], search.problem.library) if candidates[0].is_centred else None
+
+
+def sharpened(search: Search, fit: Fit) -> Fit:
+    """The filter passes a jump badly, so a soft limit may have stood in for one. Short simulations tell."""
+    validation = search.validation
+
+    def level(candidate: Candidate) -> float:
+        return validation.simulated_level(candidate.system, with_start_noise(fit.estimate), validation.horizon(fit))
+
+    for candidate in with_jumps(fit.candidate):
+        is_as_good = level(candidate) < level(fit.candidate) + search.prices(fit.caution).constant / len(
+            validation.problem.data
+        )
+        if is_as_good and (rival := search.problem.fit(candidate, fit.criterion, TRIAL)) is not None:
+            return sharpened(search, rival)
+    return fit
 
 
 def _with_other_curves(climber: Climber, fit: Fit, source: frozenset[str], margin: float) -> Iterator[Fit]:

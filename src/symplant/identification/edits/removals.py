@@ -41,7 +41,6 @@ def removals(fit: Fit, prices: Prices) -> Iterator[Candidate]:
     if not candidate.is_centred:
         yield from _with_plain_numbers(candidate, significance, bar / _DOUBTFUL)
         yield from _with_unit_slopes(candidate)
-        yield from _with_signs(candidate, significance, bar)
     yield from _without_states(fit, significance, bar)
     yield from _without_copies(fit)
     for name in candidate.parts:
@@ -227,12 +226,12 @@ def _with_plain_numbers(candidate: Candidate, significance: Significance, bar: f
         yield candidate.renamed({old: new}).pruned()
 
 
-def _with_signs(candidate: Candidate, significance: Significance, bar: float) -> Iterator[Candidate]:
-    """A soft limit whose steepness the log hardly shows may be a jump."""
+def with_jumps(candidate: Candidate) -> Iterator[Candidate]:
+    """Each time with the sign of a state in the place of a soft limit of it."""
     for node in Expr("", tuple(term.body for term in candidate.terms)).nodes():
         if node.op == "tanh" and node.args[0].op == "mul" and is_constant_name(node.args[0].args[0].name):
             steepness, argument = node.args[0].args
-            if candidate.numeric(steepness).value > 0 and significance.loss([steepness.name]) < bar:
+            if candidate.numeric(steepness).value > 0 and argument.name in candidate.template.dynamic:
                 yield candidate.renamed({node: call("sign", argument)}).pruned()
 
 
