@@ -59,8 +59,8 @@ def toppling(random):
 
 def igniting(random):
     heat, lag = random.uniform(0.5, 1.2), random.uniform(0.1, 0.25)
-    equations = [f"rate(x) = {heat}*(exp(0.8*x) - 1) + 2*h", f"rate(h) = (u - h)/{lag}"]
-    return Machine(equations, ["x"], 15, (2.0, 0.5, 0.0))
+    equations = [f"rate(x) = {heat}*(exp(0.6*x) - 1) + 2*h", f"rate(h) = (u - h)/{lag}"]
+    return Machine(equations, ["x"], 15, (2.5, 0.5, 0.0))
 
 
 def mixing(random):
