@@ -26,7 +26,7 @@ from symplant.identification.validation import Validation
 from symplant.priors.laws import Law
 
 # The work of each stage, at an effort of 1.
-_ON_LIKELIHOOD, _IN_SIMULATION, _FOR_SIMPLIFYING, _FOR_TIDYING = 4.5, 2.5, 1.0, 1.0
+_ON_LIKELIHOOD, _IN_SIMULATION, _FOR_SIMPLIFYING, _FOR_TIDYING = 4.5, 2.5, 1.5, 1.0
 _FINALISTS, _RIVALS = 4, 2
 _SMALL_LOAD = 0.1  # of a signal's deviation: a load that moves it further may stand for what the equations lack
 _ALIKE = 0.05

@@ -52,12 +52,13 @@ def plainest(search: Search, candidates: Sequence[Candidate], caution: float, bu
         if not climber.is_spent and (rival := climber.estimated(candidate, AS_IT_IS)) is not None:
             fits.append(rival)
             best = better(best, climber.pruned(rival))
-    # Only centred equations take curves. A plain leader that bends something has a centred rival try for it.
-    centred = next((fit for fit in fits if fit.candidate.is_centred), None)
-    for source in bent_sources(best.centred.candidate) if centred else ():
-        base = centred if centred and not best.centred.candidate.is_centred else best.centred
-        for rival in _with_other_curves(climber, base, source, _FAR * margin):
-            best = better(best, rival)
+    # Only centred equations take curves. A further state may have made up for a wrong one, so the fewest come first.
+    centred = [fit for fit in (best.centred, *fits) if fit.candidate.is_centred]
+    bases = [min(centred, key=lambda fit: len(fit.candidate.system.state_vector)), centred[0]] if centred else []
+    for base in dict.fromkeys(bases) if bent_sources(best.centred.candidate) else ():
+        for source in bent_sources(base.candidate):
+            for rival in list(_with_other_curves(climber, base, source, _FAR * margin)):
+                best, base = better(best, rival), min(base, rival, key=lambda fit: search.score(fit, caution))
     if best.plain is not None:
         return best.plain.candidate
     return uncentred(candidates[0], search.problem.library) if candidates[0].is_centred else None
@@ -96,7 +97,7 @@ def _with_other_curves(climber: Climber, fit: Fit, source: frozenset[str], margi
             if candidate.is_nested or climber.is_spent
             else climber.estimated(candidate, FIRST._replace(bar=fit.cost + margin))
         )
-        if rival is not None and climber.is_as_safe(rival, fit):
+        if rival is not None and rival.cost < fit.cost + margin and climber.is_as_safe(rival, fit):
             yield climber.pruned(rival)
 
 

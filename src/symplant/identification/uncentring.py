@@ -239,7 +239,7 @@ class _Rewriting:
             kept = {
                 _lead(self._polynomial(term.body))
                 for term in old.in_slot(name)
-                if term.is_kept and term.body.op not in SHAPES
+                if term.is_kept and term.body.op not in SHAPES and old.role_of(name) not in (Role.MODE, Role.SLOPE)
             } - {ONE}
             if name in old.template.dynamic and (lasting := states.time_constant_of(old, name)) is not None:
                 readers = {

@@ -66,7 +66,8 @@ def dead_times(data: Data) -> dict[str, int]:
         return dict.fromkeys(data.inputs, 0)
     columns = [_past(data, table[:, count:], np.arange(longest)), _past(data, table[:, :count], np.arange(order))]
     regressors, targets = np.hstack([*columns, np.ones((len(data), 1))])[rows], table[rows + 1, :count]
-    inverse = np.linalg.inv(regressors.T @ regressors + 1e-9 * len(rows) * np.eye(regressors.shape[1]))
+    root = np.linalg.inv(np.linalg.cholesky(regressors.T @ regressors + 1e-9 * len(rows) * np.eye(regressors.shape[1])))
+    inverse = root.T @ root  # which rounding leaves positive
     weights = inverse @ (regressors.T @ targets)
     variances = np.sum((targets - regressors @ weights) ** 2, axis=0) / (len(rows) - len(weights)) + 1e-10
     found = {}
