@@ -26,7 +26,7 @@ def fitted(equation, constants, seed, correlation=0.0, w=None):
     data = Data(("x",), ("u", "w"), values, np.arange(ROWS) > 0)
     system = Model.from_equations(equation, inputs="u,w", constants=constants).equations
     found = estimate(system, data, smoothed_onset(system, data, NOISE), Effort(10, 1e-6, Tuning.NONE))
-    return found.system.values, precision_of(found), data
+    return found.system, precision_of(found), data
 
 
 @pytest.mark.parametrize("seed", range(3))
@@ -41,7 +41,7 @@ def test_independent_errors_give_about_those_of_least_squares(seed):
 @pytest.mark.parametrize("correlation", [0.0, 0.9])
 def test_nine_intervals_in_ten_hold_the_truth(correlation):
     trials = [fitted("next(x) = a*u + b*w", "a,b", seed, correlation) for seed in range(100)]
-    scores = [(np.array(values) - [1, 0.5]) / list(own.errors.values()) for values, own, _ in trials]
+    scores = [(np.array(system.values) - [1, 0.5]) / list(found.errors.values()) for system, found, _ in trials]
     assert 0.83 < np.mean(np.abs(scores) < 1.645) < 0.97
 
 
@@ -63,8 +63,8 @@ def test_what_the_log_leaves_open_is_infinite_and_nothing_else(equation, w, grou
 
 def test_draws_have_the_errors_and_their_correlations():
     constants = {"a": 1, "b": 1, "c": {"value": 0, "fixed": True}}
-    values, precision, _ = fitted("next(x) = a*u + b*w + c", constants, 0, w=lambda u: u + 0.2 * u**2)
-    draws = precision.draws(values, 4_000, np.random.default_rng(0))
+    system, precision, _ = fitted("next(x) = a*u + b*w + c", constants, 0, w=lambda u: u + 0.2 * u**2)
+    draws = precision.draws(system, 4_000, np.random.default_rng(0))
     assert draws.std(axis=0) == pytest.approx(list(precision.errors.values()), rel=0.06)
     assert np.corrcoef(draws[:, :2].T)[0, 1] == pytest.approx(precision.correlations[0, 1], abs=0.02)
     assert precision.correlations[0, 1] < -0.9

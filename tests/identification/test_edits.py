@@ -66,7 +66,9 @@ def test_the_gain_that_is_predicted_for_a_slight_flaw_is_near_the_real_one(equat
     pipeline = pipeline_of(prepare(record(equations, noise=0.02), False), Settings.of({"jobs": 1}))
     problem, brief = pipeline.validation.problem, pipeline.brief
     search = Search(pipeline.validation, brief, problem.likelihood)
-    start = next(start for start in Field(problem, brief).starts() if start.is_centred and not start.roles)
+    start = next(
+        start for start in Field(problem, brief, problem.data).starts() if start.is_centred and not start.roles
+    )
     climber = Climber(search, {})
     fit = climber.estimated(start, Effort(20, 0.1))
     survey, prices = Survey(fit, problem.library), search.prices(1.0)

@@ -1,6 +1,6 @@
 """How well a log determines a system's constants, allowing for errors that are correlated in time."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from itertools import compress, pairwise
 
@@ -8,11 +8,13 @@ import numpy as np
 from scipy.special import stdtrit
 
 from symplant.base.arrays import Bools, Floats, Ints
+from symplant.estimation.gauss_newton import bounds_of
 from symplant.estimation.lanes.tape import is_empty
 from symplant.estimation.likelihood import Linearisation
 from symplant.estimation.optimiser import FINE, Effort, Estimate, estimate
 from symplant.estimation.predictions import Predictions
 from symplant.estimation.residuals import free_run
+from symplant.statespace.system import System
 
 _BLOCKS = 24  # of time, between which errors count as independent
 _ROUNDING, _NEARLY_OPEN = 1e-12, 1e-6  # eigenvalues of the information, whose diagonal is 1
@@ -30,12 +32,12 @@ class Precision:
     correlations: Floats | None = field(default=None, compare=False)  # in that order
     undetermined: tuple[tuple[str, ...], ...] = ()  # groups of constants that can move together without any effect
 
-    def draws(self, values: Sequence[float], count: int, random: np.random.Generator) -> Floats:
-        """(count, constants): values that the log allows. Those that it leaves open stay as they are."""
+    def draws(self, system: System, count: int, random: np.random.Generator) -> Floats:
+        """(count, constants): values that the log and the bounds allow. Those that it leaves open stay as they are."""
         errors = np.nan_to_num(list(self.errors.values()), posinf=0.0)
         strengths, directions = np.linalg.eigh(np.eye(len(errors)) if self.correlations is None else self.correlations)
         normal = random.standard_normal((count, len(errors))) * np.sqrt(np.maximum(strengths, 0.0)) @ directions.T
-        return np.array(values) + errors * normal
+        return np.clip(np.array(system.values) + errors * normal, *bounds_of(system))
 
 
 def block_edges(counts: Ints, blocks: int) -> Ints:

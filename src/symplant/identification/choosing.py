@@ -17,7 +17,7 @@ from symplant.identification.constraints import Priors
 from symplant.identification.edits.removals import without_loads
 from symplant.identification.flows import with_laws
 from symplant.identification.judging import Judge
-from symplant.identification.problem import AS_IT_IS, Fit, with_large_errors
+from symplant.identification.problem import AS_IT_IS, ROUGH, Fit, with_large_errors
 from symplant.identification.racing import raced
 from symplant.identification.simplifying import plainest, sharpened
 from symplant.identification.starts.field import Field
@@ -63,7 +63,7 @@ class Chooser:
 
     @cached_property
     def _starts(self) -> list[Candidate]:
-        return Field(self.validation.problem, self.brief).starts()
+        return Field(self.validation.problem, self.brief, self.whole.problem.data).starts()
 
     @cached_property
     def _on_likelihood(self) -> Search:
@@ -99,23 +99,28 @@ class Chooser:
         if (fit := search.problem.as_it_is(leader.candidate, search.criterion)) is None:
             return []
         bar = leader.cost + _CLEARLY * fit.predictions.is_scored.sum()
-        alike = (climb.last.candidate for climb in climbs[1:] if climb.last.cost < bar and not fit.is_white)
+        alike = [climb.last.candidate for climb in climbs[1:] if climb.last.cost < bar and not fit.is_white]
+        # An estimate can push a faint pole of the largest linear start over the edge, so that also runs as it came.
+        untouched = search.problem.with_noise_alone(self._starts[-1], search.criterion, ROUGH)
+        if untouched and leader.candidate.system.is_linear:
+            alike.append(untouched.candidate)
         fits = (search.problem.as_it_is(candidate, search.criterion) for candidate in alike)
         judge = Judge.for_plant(search, self.whole, fit, filter(None, fits))
         if leader.is_adequate and judge.largest_share(fit) < _SMALL_LOAD:
             return []
         slow = replace(search, criterion=replace(search.criterion, memory=judge.memory))
-        kept = [climb.last for climb in climbs[:2]] + [*filter(None, [last_linear(climbs)])]
+        kept = _best_steps(climbs, 2)
         starts = {id(step): self.slowed(step.candidate) for step in kept + [climb.path[0] for climb in climbs]}
         # If the errors are disturbances and a controller answers to them, a slow filter would learn its inverse.
         is_biased = fit.is_white and search.problem.is_closed_loop
         kept = [step for step in kept if step.cost < bar or not is_biased]
+        kept += [step_of(untouched)] if untouched and not is_biased else []
         rivals = [] if is_biased else self._raced(slow, starts.values(), _IN_SIMULATION)
-        steps = [climb.last for climb in rivals[:_FINALISTS]] + [*filter(None, [last_linear(rivals)])]
+        steps = _best_steps(rivals, _FINALISTS)
         if steps and (polished := self._polished(_Finalist(slow, rivals, steps[0], judge))) is not None:
             steps[0] = step_of(polished)
-        finalists = [_Finalist(search, climbs, step, judge) for step in {id(step): step for step in kept}.values()]
-        finalists += [_Finalist(slow, rivals, step, judge) for step in {id(step): step for step in steps}.values()]
+        finalists = [_Finalist(search, climbs, step, judge) for step in kept]
+        finalists += [_Finalist(slow, rivals, step, judge) for step in steps]
         # Where the leader's errors are white, the likelihood has vouched for its terms, and what it leaves in a
         # simulation may be a slow disturbance. Chance lets any rival fit a part of that.
         margin = _CLEARLY + _BY_CHANCE / judge.independent_errors(fit) if fit.is_white else 0.0
@@ -138,11 +143,11 @@ class Chooser:
             return finalist.fit()
         search = search.within(step.caution)
         plain = plainest(search, candidates, step.caution, self._budget(_FOR_SIMPLIFYING))
-        polished = finalist.fit() if plain is None else self._best_from(search, [plain])
-        if finalist.judge is None:
-            return polished
-        rough = finalist.fit()
-        return polished if finalist.judge.loss(polished) < finalist.judge.loss(rough) + _ALIKE else rough
+        polished, rough = self._best_from(search, [plain]), finalist.fit()
+        if polished is None or rough is None or finalist.judge is None:
+            return polished or rough
+        before, after = (finalist.judge.loss(fit, fit.optimism) for fit in (rough, polished))
+        return polished if after < before + _ALIKE else rough
 
     def _tidied(self, finalist: _Finalist) -> Choice | None:
         """Polished, and within the priors and the laws."""
@@ -172,6 +177,8 @@ class Chooser:
         return search.problem.fit(climbs[0].last.candidate, search.criterion, AS_IT_IS) if climbs else None
 
 
-def last_linear(climbs: Iterable[Climb]) -> Step | None:
-    steps = (step for climb in climbs for step in climb.path if step.candidate.system.is_linear)
-    return min(steps, key=lambda step: step.cost, default=None)
+def _best_steps(climbs: Sequence[Climb], count: int) -> list[Step]:
+    """The last of so many climbs, and the best linear one."""
+    linear = (step for climb in climbs for step in climb.path if step.candidate.system.is_linear)
+    steps = [climb.last for climb in climbs[:count]] + sorted(linear, key=lambda step: step.cost)[:1]
+    return list({id(step): step for step in steps}.values())

@@ -87,7 +87,7 @@ class Climb:
 
 def begun(search: Search, most_work: float, start: Candidate) -> Climb | None:
     climber = Climber(search, {}, most_work)
-    fit = climber.estimated(start, FIRST)
+    fit = climber.estimated(start, FIRST) or climber.estimated(start, AS_IT_IS)
     return None if fit is None else Climb((step_of(fit),), work=climber.work)
 
 

@@ -2,11 +2,12 @@
 
 import math
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from symplant.base.arrays import Floats
+from symplant.estimation.noise import Noise
 from symplant.estimation.residuals import lasting
 from symplant.estimation.warmup import with_start_noise
 from symplant.identification.climbing import Search
@@ -14,6 +15,7 @@ from symplant.identification.criterion import within_reach
 from symplant.identification.diagnosis.modes import amplifies, predictable_rows
 from symplant.identification.problem import Fit
 from symplant.identification.validation import Validation, mean_squares
+from symplant.statespace.system import System
 
 _MEMORY_SHARE, _HORIZON_SHARE = 1 / 12, 1 / 3  # of the log
 _FOR_FREE_RUN = 0.25  # of the level. Such a run shows slow flaws, but it is one draw of them
@@ -62,17 +64,25 @@ class Judge:
             return math.inf
         return float(np.sum(self.search.criterion.readings / lasting(np.nan_to_num(errors))))
 
+    def level(self, system: System, noise: Noise) -> float:
+        """The logarithm of the squared errors in simulation."""
+        level = self.search.validation.simulated_level(system, noise, self.horizon)
+        if not self.is_stable:
+            return level
+        free = self.whole.simulated_level(system, noise, len(self.whole.problem.data))
+        return (1 - _FOR_FREE_RUN) * level + _FOR_FREE_RUN * free
+
+    def on_finer_rows(self, validation: Validation, whole: Validation, stride: int) -> "Judge":
+        search = replace(self.search, validation=validation)
+        return Judge(search, whole, self.memory * stride, self.horizon * stride, self.is_stable)
+
     def loss(self, fit: Fit | None, optimism: float = 0.0) -> float:
         """In the logarithm of the squared errors. `optimism` is what cross-validation adds to the fit's cost."""
         if fit is None:
             return math.inf
         problem, prices = self.search.problem, self.search.prices(1.0)
         found = problem.tracked(fit).estimate
-        noise = with_start_noise(found)
-        level = self.search.validation.simulated_level(found.system, noise, self.horizon)
-        if self.is_stable:
-            free = self.whole.simulated_level(found.system, noise, len(self.whole.problem.data))
-            level += _FOR_FREE_RUN * (free - level)
+        level = self.level(found.system, with_start_noise(found))
         level += optimism / max(self.search.criterion.is_scored.sum(), 1)
         form = prices.of_form(fit.candidate)
         level += form / (prices.samples * len(problem.data.states))

@@ -19,7 +19,7 @@ from symplant.identification.climbing import Search, begun
 from symplant.identification.conservation import with_noticed
 from symplant.identification.constraints import Priors
 from symplant.identification.criterion import Criterion, usual_horizon
-from symplant.identification.feedback import loops
+from symplant.identification.feedback import Loop, loops
 from symplant.identification.finishing import (
     SLIPS,
     Final,
@@ -59,12 +59,17 @@ class Pipeline:
     is_written: bool = False  # whether the equations are the user's
 
     @cached_property
+    def _loops(self) -> dict[str, Loop]:
+        return loops(self.prepared.data)
+
+    @cached_property
     def stride(self) -> int:
         """Rows in each step of the search. Difference equations take every row."""
         brief = self.brief
         return (
             decimation(self.prepared.data)
             if brief.allows_continuous
+            and not any(loop.acts_at_once for loop in self._loops.values())
             and not (brief.delays or brief.start or self.priors.statements or brief.settings.is_selective)
             else 1
         )
@@ -78,7 +83,7 @@ class Pipeline:
         problem = Problem(
             data,
             Library.of(data, settings.grammar),
-            loops(self.prepared.data),
+            self._loops,
             self.priors,
             Deadline(settings.seconds),
             may_be_stiff=self.is_written or settings.start is not None,
@@ -198,16 +203,14 @@ class Pipeline:
         """The last estimate may take a wrong model far from the constants that it was chosen with. Those then stay."""
         final = self._final(problem, plain, fit, like)
         if judge is not None:
-            horizon, validation = judge.horizon * self.stride, Validation(problem, self.validation.has_lead)
-            before = validation.simulated_level(
-                on_rows(fit.candidate, self.stride).system, with_start_noise(fit.estimate), horizon
+            rows = excerpt(self.prepared.data, self.brief.settings.seed, _FREE_RUN_ROWS * self.stride)
+            validation, whole = (
+                Validation(replace(problem, data=data), self.validation.has_lead) for data in (problem.data, rows)
             )
-            found = final and final.tracking
-            if (
-                not found
-                or not validation.simulated_level(found.system, with_start_noise(found), horizon) < before + _WORSE
-            ):
-                slow = replace(problem.likelihood, memory=judge.memory * self.stride)
+            judge = judge.on_finer_rows(validation, whole, self.stride)
+            before = judge.level(on_rows(fit.candidate, self.stride).system, with_start_noise(fit.estimate))
+            if not (final and judge.level(final.tracking.system, with_start_noise(final.tracking)) < before + _WORSE):
+                slow = replace(problem.likelihood, memory=judge.memory)
                 final = in_simulation(problem, plain, slow, self.brief.settings.jobs, keeps_constants=True) or final
         if final is None:
             raise self._failure()
@@ -241,7 +244,7 @@ class Pipeline:
             return
         brief = replace(self.brief, settings=replace(self.brief.settings, hidden="auto"))
         search = Search(replace(validation, problem=problem), brief, problem.likelihood)
-        climbs = (begun(search, np.inf, start) for start in Field(problem, brief).starts() if start.roles)
+        climbs = (begun(search, np.inf, start) for start in Field(problem, brief, problem.data).starts() if start.roles)
         steps = (climb.last for climb in climbs if climb)
         if (step := min(steps, key=lambda step: search.score(step, best.caution), default=None)) is not None:
             level = validation.level(validation.errors(step.candidate, validation.horizon(best)))

@@ -71,7 +71,8 @@ def smoothed_samples(problem: Problem, fit: Fit, rows: Ints | None = None) -> Sa
     if system.continuous and not system.outputs:
         states = (states + np.roll(states, -1, axis=0)) / 2
     offered = (leaf for leaves in candidate.offered.values() for leaf in leaves)
-    known = (*system.state_vector, *map(variable, system.inputs), *system.variables())
+    in_slots = sampled(found.filter, list(candidate.sums.values())).variables()
+    known = (*system.state_vector, *map(variable, system.inputs), *system.variables(), *in_slots)
     leaves = tuple(dict.fromkeys([*known, *offered, *(variable(each.name) for each in system.parameters)]))
     samples = Samples(leaves, points_of(found.filter, leaves, states)[:, rows], {})
     for name in (name for name in candidate.offered if name in candidate.slots):

@@ -91,7 +91,7 @@ def _band(trial: Trial, optimism: Floats) -> Uncertainty | None:
         if np.isfinite(own).any(axis=0).all():
             ahead.append(float(np.mean(prediction.ahead[doublings == place])))
             widths.append(np.nanquantile(np.minimum(own, 1e100), COVERAGE, axis=0) * optimism)
-    draws = model.precision.draws(model.tunable.values, _MEMBERS, np.random.default_rng(0)) if model.precision else ()
+    draws = model.precision.draws(model.tunable, _MEMBERS, np.random.default_rng(0)) if model.precision else ()
     members = tuple(written_in(model.tunable.with_values(values))[0] for values in draws)
     return Uncertainty(tuple(ahead), tuple(tuple(own.tolist()) for own in widths), members) if ahead else None
 

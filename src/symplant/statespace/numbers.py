@@ -1,11 +1,12 @@
 """The numbers in a system's equations as parameters, known by their places and never by their values."""
 
+import math
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from itertools import count
 
 from symplant.expr import Expr, number, variable
-from symplant.expr.tree import is_negative
+from symplant.expr.tree import DELAY, is_negative
 from symplant.statespace.constant_names import labels_of
 from symplant.statespace.system import Parameter, System
 
@@ -40,8 +41,10 @@ def parametrised(system: System, places: Places) -> System:
         first = numbers[places[name][0]]
         return variable(name) if leaf.value == first else leaf.value / (first or leaf.value) * variable(name)
 
-    parameters = tuple(Parameter(name, numbers[own[0]]) for name, own in places.items())
-    return replace(_rewritten(system, replaced), parameters=parameters)
+    rewritten = _rewritten(system, replaced)
+    lows = {node.args[1].name: 0.0 for node in rewritten.nodes(DELAY)}
+    parameters = tuple(Parameter(name, numbers[at[0]], lows.get(name, -math.inf)) for name, at in places.items())
+    return replace(rewritten, parameters=parameters)
 
 
 def written_in(system: System) -> tuple[System, dict[str, list[int]]]:

@@ -169,6 +169,5 @@ def _drawn(model: Model) -> list[Model]:
     if model.precision is None or not any(0 < error < np.inf for error in model.precision.errors.values()):
         return []
     system = model.tunable
-    low, high = np.array([(own.low, own.high) for own in system.parameters]).T
-    values = np.clip(model.precision.draws(system.values, DRAWS, np.random.default_rng(0)), low, high)
+    values = model.precision.draws(system, DRAWS, np.random.default_rng(0))
     return [replace(model, equations=system.with_values(own), places={}) for own in values]

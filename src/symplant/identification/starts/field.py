@@ -7,6 +7,7 @@ from functools import cached_property
 import numpy as np
 
 from symplant.base.arrays import Floats
+from symplant.estimation.data import Data
 from symplant.expr import variable
 from symplant.identification import history, states
 from symplant.identification.brief import Brief
@@ -25,7 +26,7 @@ from symplant.statespace.mechanics import MOST_COUPLED
 
 # In the logarithm of the squared error: how near to the best of all orders a linear start has to come. A small one is
 # to grow, and a large one is to be as good as a linear model can be.
-_SMALL, _LARGE = 0.15, 0.03
+_SMALL, _LARGE, _FAINT = 0.15, 0.03, 0.1
 _LONGEST_CHAIN = 6  # slopes of one output
 _SLOPE_ROWS = 20.0  # for which an angle's speed lasts, to begin with
 
@@ -34,6 +35,7 @@ _SLOPE_ROWS = 20.0  # for which an angle's speed lasts, to begin with
 class Field:
     problem: Problem
     brief: Brief
+    whole: Data  # the log that the problem has an excerpt of
 
     def starts(self) -> list[Candidate]:
         brief, found = self.brief, list(self._of_measured_states())
@@ -191,6 +193,7 @@ class Field:
         is_direct = [
             problem.loops[name].acts_at_once and not delays[name] and name in open_delays for name in data.inputs
         ]
+        data = self.whole  # a linear model takes little time, and one of many states needs all the rows that it can get
         if not (models := subspace.linear_models(data, delays, is_direct, usual_horizon(data))):
             return
         count, taps = len(data.states), [variable(name, -delays[name]) for name in data.inputs]
@@ -199,13 +202,13 @@ class Field:
             orders = {max(len(model.A), count) for model in small}
             if max(orders) > count or count <= 2:
                 orders.add(2 * count)  # bodies, each with its speed
-            large = _first_near(models, "simulated", _LARGE)
+            large = subspace.without_faint_modes(_first_near(models, "simulated", _LARGE), _FAINT, brief.room(first))
         else:
             orders, large = {count + wanted}, min(models, key=lambda model: abs(len(model.A) - wanted))
         for model in models:
             if len(model.A) in orders and len(model.A) <= min(count * _LONGEST_CHAIN, count + 2 * _LONGEST_CHAIN):
                 yield linear.in_slopes(first, model, taps, data)
-                if any(is_direct) and model is not large:
+                if any(is_direct) and len(model.A) != len(large.A):
                     yield linear.in_modes(first, model, taps, data)  # an output with a slope cannot read an input
         if linear.has_alternating_modes(large) and brief.allows_discrete and first.template.continuous:
             first = replace(self._centred(history.delayed(brief.first(problem, False), delays)), terms=())

@@ -10,10 +10,9 @@ from symplant.estimation.data import Data
 from symplant.expr import Expr, variable
 from symplant.identification import states
 from symplant.identification.candidate import ONE, Candidate, Hidden, Role, Term
-from symplant.identification.starts.subspace import LinearModel
+from symplant.identification.starts.subspace import ILL_CONDITIONED, LinearModel
 
 _QUICKEST_POLE = 0.15  # a mode that keeps less of itself over a row is over within it
-_ILL_CONDITIONED = 1e8
 _SHIFTED_ROWS = 2.0
 
 
@@ -44,7 +43,7 @@ def in_slopes(first: Candidate, model: LinearModel, taps: Sequence[Expr], data: 
     A chain of masses then comes out in its positions and speeds.
     """
     changes, drives, shapes = _modes(model, states.step_of(first, data), first.template.continuous)
-    if np.linalg.cond(shapes) > _ILL_CONDITIONED:
+    if np.linalg.cond(shapes) > ILL_CONDITIONED:
         return None
     motion, drive = (shapes * changes @ np.linalg.inv(shapes)).real, (shapes @ drives).real
     variances, axes = np.linalg.eigh(np.atleast_2d(np.cov(model.states.T)))
@@ -62,7 +61,7 @@ def in_slopes(first: Candidate, model: LinearModel, taps: Sequence[Expr], data: 
         names.append(leaf.name)
     change = np.array(rows)
     whitened = change @ spread
-    if not np.linalg.cond(whitened / (np.linalg.norm(whitened, axis=1, keepdims=True) + 1e-300)) < _ILL_CONDITIONED:
+    if not np.linalg.cond(whitened / (np.linalg.norm(whitened, axis=1, keepdims=True) + 1e-300)) < ILL_CONDITIONED:
         return None
     terms, signals = [], [candidate.signal(variable(name)) for name in names]
     driven = dict(zip(names, change @ drive, strict=True))
@@ -85,7 +84,7 @@ def in_slopes(first: Candidate, model: LinearModel, taps: Sequence[Expr], data: 
 def in_modes(first: Candidate, model: LinearModel, taps: Sequence[Expr], data: Data) -> Candidate | None:
     """Each real pole is a state, and each pair a state with its slope, in the unit of the output that sees it best."""
     changes, drives, shapes = _modes(model, states.step_of(first, data), first.template.continuous)
-    if np.linalg.cond(shapes) > _ILL_CONDITIONED:
+    if np.linalg.cond(shapes) > ILL_CONDITIONED:
         return None
     readings, modes = model.C @ shapes, np.linalg.solve(shapes, model.states.T)
     candidate, terms, courses, inputs = first, list[Term](), {}, list(map(first.signal, taps))

@@ -17,7 +17,8 @@ from symplant.identification.recursions import run_linear
 
 _LONGEST_PAST, _MOST_REGRESSORS, _ROWS_FOR_EACH = 60, 400, 6
 _SAMPLED_ROWS = 6_000
-_ORDERS = (*range(1, 9), 10, 12, 14, 17, 20, 24, 28, 32, 40)
+_ORDERS = (*range(1, 9), 10, 12, 14, 17, 20, 24, 28, 32, 40, 48, 56)
+ILL_CONDITIONED = 1e8
 _PAST_OUTPUTS = 8  # rows, beside which the dead times are tested
 _NEEDED = 0.2  # in the logarithm of the squared errors
 _FEW_LAGS = 3
@@ -34,6 +35,7 @@ class LinearModel(NamedTuple):
     states: Floats  # (rows, order), as they were estimated
     one_step: float  # the logarithm of the variance of its innovations, in the mean over the outputs
     simulated: float  # and that of its errors in windows of simulation
+    products: Floats  # of its states in those windows and of what they have to explain, for each row
 
 
 def _standardised(data: Data) -> tuple[Floats, Floats]:
@@ -117,7 +119,15 @@ def linear_models(data: Data, delays: Mapping[str, int], is_direct: list[bool], 
     for order in (order for order in sorted({*_ORDERS, count}) if order <= min(max(most, 1), states.shape[1])):
         found = _model(states[:, :order], inputs, outputs, is_direct, rows, restarts)
         outer, inner = units[:count, None], units[count:]
-        models.append(found._replace(B=found.B / inner, C=outer * found.C, D=outer * found.D / inner))
+        scales = np.append(np.ones(order), outer)
+        models.append(
+            found._replace(
+                B=found.B / inner,
+                C=outer * found.C,
+                D=outer * found.D / inner,
+                products=found.products * np.outer(scales, scales),
+            )
+        )
         if (
             len(models) > 8
             and found.one_step > models[-4].one_step - 0.01
@@ -147,17 +157,59 @@ def _model(
     motion = _regression(np.hstack([states, inputs, innovations])[rows], states[rows + 1])
     transition, drive = motion[:, :order].copy(), motion[:, order : order + inputs.shape[1]]
 
-    def simulated(transition: Floats) -> float:
+    def simulated(transition: Floats) -> tuple[float, Floats]:
         run_linear(transition, np.ascontiguousarray(inputs @ drive.T), restarts, run := states.copy())
-        return _level((of_states - run @ reading[:, :order].T)[rows])
+        columns = np.hstack([run, of_states])[rows]
+        return _level((of_states - run @ reading[:, :order].T)[rows]), columns.T @ columns / len(rows)
 
-    level, (poles, shapes) = simulated(transition), np.linalg.eig(transition)
+    (level, products), (poles, shapes) = simulated(transition), np.linalg.eig(transition)
     if np.abs(poles).max() > 1:
         # Chance puts a slow or a faint pole outside the unit circle, whereas a truly unstable one is needed there.
         mirrored = (shapes * (poles / np.maximum(np.abs(poles), 1) ** 2) @ np.linalg.pinv(shapes)).real.copy()
-        if (other := simulated(mirrored)) < level + _NEEDED:
-            transition, level = mirrored, other
-    return LinearModel(transition, drive, reading[:, :order], direct, states, _level(innovations[rows]), level)
+        if (other := simulated(mirrored))[0] < level + _NEEDED:
+            transition, (level, products) = mirrored, other
+    one_step = _level(innovations[rows])
+    return LinearModel(transition, drive, reading[:, :order], direct, states, one_step, level, products)
+
+
+def without_faint_modes(model: LinearModel, margin: float, most_states: int) -> LinearModel:
+    """With as few modes as keep its simulations within the margin.
+
+    The order rises until the noise is modelled too, and that also sharpens the machine's poles. A simulation has no use
+    for the modes of the noise, so those go, the faintest first.
+    """
+    poles, shapes = np.linalg.eig(model.A)
+    basis = np.where(poles.imag < 0, shapes.imag, shapes.real)
+    if not np.isfinite(model.products).all() or np.linalg.cond(basis) > ILL_CONDITIONED:
+        return model
+    order, inverse = len(poles), np.linalg.inv(basis)
+    among, pulls = inverse @ model.products[:order, :order] @ inverse.T, inverse @ model.products[:order, order:]
+    modes = [[place, place + 1] if pole.imag else [place] for place, pole in enumerate(poles) if pole.imag >= 0]
+
+    def fitted(modes: list[list[int]]) -> tuple[float, list[int], Floats]:
+        places = [place for mode in modes for place in mode]
+        reading = solved(among[np.ix_(places, places)], pulls[places], 1e-10)
+        left = model.products.diagonal()[order:] - np.sum(reading * pulls[places], axis=0)
+        return (
+            float(np.mean(np.log(np.maximum(left / model.products.diagonal()[order:], 0.0) + 1e-8))),
+            places,
+            reading.T,
+        )
+
+    best = fitted(modes)
+    bar = best[0] + margin
+    while len(modes) > 1:
+        fewer = min(
+            ([other for other in modes if other is not mode] for mode in modes), key=lambda kept: fitted(kept)[0]
+        )
+        if (found := fitted(fewer))[0] > bar and len(best[1]) <= most_states:
+            break
+        modes, best = fewer, found
+    _, places, reading = best
+    change = inverse[places]
+    return model._replace(
+        A=change @ model.A @ basis[:, places], B=change @ model.B, C=reading, states=model.states @ change.T
+    )
 
 
 def _level(errors: Floats) -> float:
