@@ -339,6 +339,10 @@ class Candidate:
             self.with_template(hidden=hidden, right_sides=tuple(sides[name] for name in template.states + hidden)),
             terms=tuple(terms.values()),
             offered=offered,
+            menus={
+                name: tuple(body for body in bodies if gone.isdisjoint(names_in(body)))
+                for name, bodies in self.menus.items()
+            },
             roles={name: role for name, role in self.roles.items() if name not in gone},
         )
 

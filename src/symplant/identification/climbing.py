@@ -15,13 +15,14 @@ from symplant.identification.candidate import Candidate, Term
 from symplant.identification.criterion import Criterion
 from symplant.identification.edits.bases import in_slopes
 from symplant.identification.edits.derived import Use
+from symplant.identification.edits.evolved import evolved_terms
 from symplant.identification.edits.insertions import EVERYWHERE, Insertions
 from symplant.identification.edits.removals import other_curves, removals
 from symplant.identification.edits.rewrites import rewrites
 from symplant.identification.edits.screening import Screen
 from symplant.identification.edits.selection import Proposal, Significance, best_of_each_kind, links_among, proposals
 from symplant.identification.edits.survey import Survey
-from symplant.identification.edits.terms import term_edits
+from symplant.identification.edits.terms import edits_of, readable_among, term_edits
 from symplant.identification.penalty import Prices
 from symplant.identification.problem import AS_IT_IS, Fit, Problem
 from symplant.identification.proposals import proposed
@@ -271,21 +272,36 @@ class Climber:
 
     def _reconsiderations(self, survey: Survey, prices: Prices) -> Iterator[Candidate]:
         """The edits that no screening can weigh, from the cheapest on."""
-        fit, problem, settings = survey.fit, self.search.problem, self.search.brief.settings
+        fit, problem = survey.fit, self.search.problem
         yield from removals(fit, prices)
         if not fit.is_adequate and (stopped := with_end_stops(fit.candidate, problem.data, False)) is not fit.candidate:
             yield stopped
-        if fit.candidate.is_centred:
-            yield from () if fit.is_adequate else other_curves(survey, prices)
-        elif not self.search.criterion.memory and (key := ("rewritten", _form_of(fit.candidate))) not in self.refused:
+        if (key := ("rewritten", _form_of(fit.candidate))) not in self.refused:
             yield from self._rewrites(fit)
             if "evolved" not in self.refused:
                 self.refused["evolved"] = math.inf
-                self.work += work.of_evolving(fit.candidate)
-                formulas, spares = proposed(problem, fit, settings)
-                yield from formulas
-                yield from (each.make() for each in self._proposals(survey, prices, spares)[1][:_TRIALS] if spares)
+                yield from self._evolved(survey, prices)
             self.refused[key] = math.inf
+        if fit.candidate.is_centred and not fit.is_adequate:
+            yield from other_curves(survey, prices)
+
+    def _evolved(self, survey: Survey, prices: Prices) -> Iterator[Candidate]:
+        """By the symbolic search: whole equations, and then further terms."""
+        fit, problem, settings, spares = survey.fit, self.search.problem, self.search.brief.settings, list[Term]()
+        if self.search.criterion.memory:
+            return  # among so many terms, some would fit a slow disturbance
+        if not fit.candidate.is_centred:
+            self.work += work.of_evolving(fit.candidate)
+            formulas, spares = proposed(problem, fit, settings)
+            yield from formulas
+        if self.is_spent:
+            return
+        self.work += work.of_evolving(fit.candidate)
+        screen = Screen(survey)
+        spares = readable_among(survey, [*spares, *evolved_terms(survey, screen, settings)])
+        if edits := edits_of(survey, prices, problem.priors, spares):
+            found = proposals(fit, prices, edits, screen.gram(edits), problem.library.grammar.terms)
+            yield from (proposal.make() for proposal in found[:_TRIALS])
 
     def _rewrites(self, fit: Fit) -> Iterator[Candidate]:
         if not (fit.candidate.is_centred or self.search.criterion.memory):

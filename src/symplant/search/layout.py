@@ -89,8 +89,8 @@ class Rows(NamedTuple):
     """What a model f is fitted to. Each row asks that a weighted sum of f at a few points equal its target.
 
     The first `plain` rows are f at the point of the same index. Row `plain + r` is the sum of
-    `factors[j] * f(point[places[j]])` for `starts[r] <= j < starts[r + 1]`. Rows from `first_bound` on only ask
-    to be at least their target. The error is the sum of `(scale * miss)**2`.
+    `factors[j] * f(point[places[j]])` for `starts[r] <= j < starts[r + 1]`, where the places follow each other.
+    Rows from `first_bound` on only ask to be at least their target. The error is the sum of `(scale * miss)**2`.
     """
 
     target: Floats

@@ -29,11 +29,10 @@ _MAX_ACTIVE_SET_ROUNDS = 8
 def to_rows(rows: Rows, scale: Floats, at_points: Floats, out: Floats) -> None:
     set_product(out, at_points, scale, rows.plain)
     for row in range(rows.plain, len(out)):
-        total = 0.0
+        out[row] = 0.0
         if scale[row] != 0:
-            for j in range(rows.starts[row - rows.plain], rows.starts[row - rows.plain + 1]):
-                total += rows.factors[j] * at_points[rows.places[j]]
-        out[row] = total * scale[row]
+            start, stop = rows.starts[row - rows.plain], rows.starts[row - rows.plain + 1]
+            out[row] = scale[row] * dot(rows.factors[start:stop], at_points[rows.places[start] :])
 
 
 @inner

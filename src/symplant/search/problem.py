@@ -1,6 +1,6 @@
 """What to search for: points, the rows that a model is fitted to, and the forms it may take."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field, replace
 
 import numpy as np
@@ -79,6 +79,22 @@ class Problem:
         scale = np.ones(count) if weights is None else np.sqrt(weights / np.mean(weights))
         rows = Rows(_floats(target), scale, count, count, np.zeros(1, np.int64), np.zeros(0, np.int64), np.zeros(0))
         return cls(_floats(points), rows, float(np.count_nonzero(scale)), grammar or Grammar(), angles, price)
+
+    @classmethod
+    def of_sums(
+        cls,
+        points: Floats,
+        runs: Sequence[tuple[int, Floats, float]],
+        samples: float,
+        grammar: Grammar,
+        angles: tuple[int, ...],
+    ) -> "Problem":
+        """Each row has its first point, the factors of f there and at the next points, and the sum's target."""
+        firsts, factors, targets = zip(*runs, strict=True)
+        starts = np.cumsum([0, *map(len, factors)])
+        places = np.concatenate([first + np.arange(len(run)) for first, run in zip(firsts, factors, strict=True)])
+        rows = Rows(np.array(targets), np.ones(len(runs)), 0, len(runs), starts, places, np.concatenate(factors))
+        return cls(_floats(points), rows, samples, grammar, angles)
 
     def with_sums(
         self, points: Floats, factors: Floats, target: Floats, scale: Floats, at_least: bool = False

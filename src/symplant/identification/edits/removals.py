@@ -116,9 +116,9 @@ def without_loads(candidate: Candidate, names: list[str] | None = None) -> Candi
 
 
 def _without_states(fit: Fit, significance: Significance, bar: float) -> Iterator[Candidate]:
-    candidate, data = fit.candidate, fit.estimate.data
+    candidate, data, driven = fit.candidate, fit.estimate.data, _driven_states(fit.candidate)
     for name in candidate.template.dynamic:
-        if candidate.role_of(name) is Role.LOAD:
+        if candidate.role_of(name) is Role.LOAD or (name in candidate.roles and name not in driven):
             yield without_loads(candidate, [name])
         signal, lasting = candidate.signal(variable(name)), states.time_constant_of(candidate, name)
         readers = [term for term in candidate.in_slot(name) if name in candidate.reads(term.body)]
@@ -138,6 +138,18 @@ def _without_states(fit: Fit, significance: Significance, bar: float) -> Iterato
         is_weak = lasting is not None and significance.loss([lasting.name]) < 2 * bar
         if is_weak or seconds < _QUICK * states.step_of(candidate, data):
             yield _with_source(candidate, readers[0])
+
+
+def _driven_states(candidate: Candidate) -> set[str]:
+    """Those that an input or a measured state reaches. The others only ring down from their start, or blow up."""
+    driven = {*candidate.template.inputs, *candidate.template.states} - set(candidate.template.outputs)
+    while reached := {
+        name
+        for name in candidate.roles.keys() - driven
+        if any(candidate.reads(term.body) & driven for term in candidate.in_slot(name))
+    }:
+        driven |= reached
+    return driven
 
 
 def _with_source(candidate: Candidate, decay: Term) -> Candidate:

@@ -1,6 +1,6 @@
 """Edits that add a term of the library to an equation."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from functools import partial
 from itertools import combinations
 
@@ -25,9 +25,7 @@ def term_edits(survey: Survey, screen: Screen, prices: Prices, priors: Priors, s
     imitate gains little until those are dropped."""
     candidate = survey.candidate
     offers = {name: bodies for name, bodies in _offers(survey).items() if bodies and survey.gains.get(name)}
-    spares = [term for term in spares if candidate.offered.get(term.slot) and term.slot not in candidate.menus]
-    spares = [term for term in spares if set(term.body.variables()) <= set(candidate.offered[term.slot])]
-    terms = [Term(term.slot, term.body) for term in spares]
+    terms = readable_among(survey, spares)
     if offers:
         places = {body: place for place, body in enumerate(dict.fromkeys(b for each in offers.values() for b in each))}
         values = survey.values(list(places))
@@ -46,6 +44,24 @@ def term_edits(survey: Survey, screen: Screen, prices: Prices, priors: Priors, s
             decay = [place for place, body in enumerate(bodies) if body == survey.signal(variable(name))]
             chosen = list(dict.fromkeys([*decay, *best.tolist(), *cheapest.tolist()]))[:quota]
             terms += [Term(name, bodies[place]) for place in chosen]
+    return edits_of(survey, prices, priors, terms)
+
+
+def readable_among(survey: Survey, terms: Iterable[Term]) -> list[Term]:
+    """Those that read only what their slots may read now, at the weight zero."""
+    candidate, of_taps = survey.candidate, Expr("", tuple(survey.taps)).variables()
+    return [
+        Term(term.slot, term.body)
+        for term in terms
+        if candidate.offered.get(term.slot)
+        and term.slot not in candidate.menus
+        and set(term.body.variables()) <= {*candidate.offered[term.slot], *of_taps}
+    ]
+
+
+def edits_of(survey: Survey, prices: Prices, priors: Priors, terms: Iterable[Term]) -> list[Edit]:
+    """Of those terms that are new, and that the priors allow."""
+    candidate = survey.candidate
     present = {(term.slot, body) for term in candidate.terms for body in (term.body, candidate.numeric(term.body))}
     terms = admissible(candidate, priors, [term for term in dict.fromkeys(terms) if term[:2] not in present])
     terms = [term for term in terms if survey.gains.get(term.slot)]
