@@ -195,10 +195,8 @@ class _Sensor:
     def spikes(self, known: Bools, usable: Bools, is_first_look: bool) -> Bools:
         """Readings that leave their course by a shock, and are soon back on it."""
         found = np.zeros(len(known), bool)
-        if len(small := self._there_and_back(DEVIATIONS * self.deviation / 1.5)) > _FREQUENT * len(found) + 3:
-            found[small] = True
         if len(self.shocks):
-            found[self._there_and_back(self.limit)] = True
+            found[self._there_and_back()] = True
             near = np.zeros(len(found), bool)
             near[np.clip(self.shocks + np.arange(-2, _LONGEST_SPIKE)[:, None], 0, len(found) - 1)] = True
             found[self._off_course(np.flatnonzero(near), known)] = True
@@ -232,7 +230,7 @@ class _Sensor:
         is_unexpected = is_restless | (owed > 2 * self.deviation * (stops - firsts))
         is_dropped, is_released = np.abs(entry) > self.limit, np.abs(release) > self.limit
         is_last = ~np.append(self.follows, False)[stops] & (np.abs(entry) > _OF_A_JUMP * self.large_step)
-        is_faulty = is_released & (owed > 0.5 * np.abs(release)) & (is_unexpected | (np.mean(repeats) < 0.3))
+        is_faulty = is_released & (owed > 0.5 * np.abs(release)) & is_unexpected
         is_faulty |= is_dropped & ((is_released & (entry * release < 0)) | (is_last & is_unexpected))
         firsts, stops = (firsts + ~is_dropped)[is_faulty], stops[is_faulty]
         hold, place = ragged_range(stops - firsts)
@@ -245,9 +243,7 @@ class _Sensor:
         if len(self.shocks) == 0:
             return found
         rows = self.shocks[~(emptied[self.shocks] | emptied[self.shocks - 1])]
-        least = _OF_A_JUMP * self.large_step
-        is_moved = np.abs(self.readings[rows] - self.readings[rows - 1]) > least
-        rows = rows[is_moved | (usable[rows] & (np.abs(self.misses[rows]) > 2 * least))]
+        rows = rows[np.abs(self.readings[rows] - self.readings[rows - 1]) > _OF_A_JUMP * self.large_step]
         around = np.sign(self.misses[rows]) * np.pad(self.misses * usable, 2)[rows + np.arange(5)[:, None]]
         # One like-signed neighbour is not enough, unless it has another: two glitches side by side give that.
         is_like = around > 0.25 * np.abs(self.misses[rows])
@@ -255,11 +251,6 @@ class _Sensor:
         rows = rows[np.abs(self.misses[rows]) > 1.5 * _TYPICAL[1] * self._local_miss(rows, usable, _TYPICAL[0])]
         if len(rows):
             found[rows[~recurs(self.features, self.misses, usable, rows)]] = True
-        # The readings may also come back from a gap on another course, as after a restart.
-        firsts, stops = _runs(emptied)
-        firsts, stops = firsts[(firsts > 0) & (stops < len(found))], stops[(firsts > 0) & (stops < len(found))]
-        moved = np.abs(self._wrapped(self.readings[stops] - self.readings[firsts - 1]))
-        found[stops[self.follows[firsts] & (moved > (stops - firsts + 2) * max(least, self.limit))]] = True
         return found
 
     def _local_miss(self, rows: Ints, usable: Bools, share: float) -> Floats:
@@ -272,9 +263,9 @@ class _Sensor:
         quantiles = np.take_along_axis(ordered, (share * (counts - 1)).astype(int), axis=2)
         return np.where(counts > 4, quantiles, 0.0).max(axis=0)[:, 0]
 
-    def _there_and_back(self, limit: float) -> Ints:
+    def _there_and_back(self) -> Ints:
         """Single readings whose miss the next step undoes."""
-        rows = np.flatnonzero(np.abs(self.misses[:-1]) > limit)
+        rows = self.shocks[self.shocks < len(self.misses) - 1]
         there, back = self.misses[rows], self.misses[rows + 1]
         return rows[np.abs(self._wrapped(there + back)) < 0.6 * np.maximum(np.abs(there), np.abs(back))]
 
