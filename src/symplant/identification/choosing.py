@@ -94,19 +94,22 @@ class Chooser:
         """The best first. Unless the leader explains the log it is known to be wrong, and what matters is how a model
         simulates. So the race goes on under a slow filter, and long simulations judge what both races have reached."""
         search, leader = self._on_likelihood, climbs[0].last
-        if (leader.is_adequate and not leader.candidate.loads) or search.problem.deadline.is_past():
+        if search.problem.deadline.is_past():
             return []
         if (fit := search.problem.as_it_is(leader.candidate, search.criterion)) is None:
+            return []
+        is_sound = search.problem.is_closed_loop or not search.validation.blows_up(fit)
+        if leader.is_adequate and is_sound and not leader.candidate.loads:
             return []
         bar = leader.cost + _CLEARLY * fit.predictions.is_scored.sum()
         alike = [climb.last.candidate for climb in climbs[1:] if climb.last.cost < bar and not fit.is_white]
         # An estimate can push a faint pole of the largest linear start over the edge, so that also runs as it came.
         untouched = search.problem.with_noise_alone(self._starts[-1], search.criterion, ROUGH)
-        if untouched and leader.candidate.system.is_linear:
+        if untouched and (leader.candidate.system.is_linear or not is_sound):
             alike.append(untouched.candidate)
         fits = (search.problem.as_it_is(candidate, search.criterion) for candidate in alike)
         judge = Judge.for_plant(search, self.whole, fit, filter(None, fits))
-        if leader.is_adequate and judge.largest_share(fit) < _SMALL_LOAD:
+        if leader.is_adequate and (judge.largest_share(fit) < _SMALL_LOAD or not (is_sound or judge.is_stable)):
             return []
         slow = replace(search, criterion=replace(search.criterion, memory=judge.memory))
         kept = _best_steps(climbs, 2)

@@ -48,7 +48,10 @@ class Validation:
         """
         if fit.criterion.memory:
             return self.runs_freely(fit)
-        return fit.estimate.system.is_linear or self._furthest(fit) < _BLOWN_UP or amplifies(fit.predictions.tracking)
+        return fit.estimate.system.is_linear or not self.blows_up(fit) or amplifies(fit.predictions.tracking)
+
+    def blows_up(self, fit: Fit) -> bool:
+        return not self._furthest(fit) < _BLOWN_UP
 
     def runs_freely(self, fit: Fit) -> bool:
         """Whether it keeps near the log, even when it is driven harder, as the next log may."""
