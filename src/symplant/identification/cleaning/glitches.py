@@ -19,6 +19,7 @@ from symplant.logs import wrap
 SPIKES, STUCK, JUMPS = "spikes", "stuck or dropped readings", "jumps"
 _OF_A_STEP = 0.6  # the least miss that counts, against a large ordinary step
 _OF_A_JUMP = 1.5  # a step that never comes back may be a plain transient, so it has to be larger than this
+_APART = 3.0  # times nearly every other miss: the size of a jump
 _FREQUENT = 0.02  # the share of rows with a spike, beyond which a sensor loses the benefit of the doubt
 _LEAST_ROWS = 12
 _LONGEST_SPIKE = 4  # rows; also how many readings on each side show the course that it left
@@ -249,6 +250,9 @@ class _Sensor:
         is_like = around > 0.25 * np.abs(self.misses[rows])
         rows = rows[~((is_like[0] & is_like[1]) | (is_like[1] & is_like[3]) | (is_like[3] & is_like[4]))]
         rows = rows[np.abs(self.misses[rows]) > 1.5 * _TYPICAL[1] * self._local_miss(rows, usable, _TYPICAL[0])]
+        # A machine that moves abruptly is missed by every size. A reset stands apart from all the other steps.
+        others = np.abs(self.misses[np.setdiff1d(np.flatnonzero(usable), rows)])
+        rows = rows[np.abs(self.misses[rows]) > _APART * np.quantile(others, 0.995)] if len(others) else rows
         if len(rows):
             found[rows[~recurs(self.features, self.misses, usable, rows)]] = True
         return found
