@@ -3,12 +3,15 @@
 import math
 from dataclasses import replace
 
+import numpy as np
 import pytest
 from written_machines import log_of, machine
 
 import symplant
+from symplant.expr import variable
 from symplant.identification.cleaning.preparation import prepare
 from symplant.identification.climbing import Climber, Search
+from symplant.identification.edits.evolved import evolved_terms
 from symplant.identification.edits.insertions import Insertions
 from symplant.identification.edits.screening import Screen
 from symplant.identification.edits.selection import proposals
@@ -52,6 +55,24 @@ def test_the_machine_that_needs_it_is_recovered(kind):
     assert model.evaluate(fresh, horizon=100, warmup=30).n_step["x"] < 0.01 * fresh["x"].std()
 
 
+def search_on(equations, noise):
+    pipeline = pipeline_of(prepare(record(equations, noise=noise), False), Settings.of({"jobs": 1}))
+    search = Search(pipeline.validation, pipeline.brief, pipeline.validation.problem.likelihood)
+    return search, [
+        start for start in Field(search.problem, search.brief, search.problem.data).starts() if start.is_centred
+    ]
+
+
+def test_evolution_finds_a_term_beyond_the_list_in_a_state_that_is_hidden():
+    search, starts = search_on("rate(x) = 2*h - x + 0.1*sin(9*h); rate(h) = (u - h)/0.3", 0.002)
+    lagged = next(start for start in starts if "u_lag" in start.roles and "x" in start.template.dynamic)
+    survey = Survey(Climber(search, {}).estimated(lagged, Effort(20, 0.1)), search.problem.library)
+    terms = evolved_terms(survey, Screen(survey), search.brief.settings)
+    courses = survey.values([term.body for term in terms if term.slot == "x"])
+    waves = np.sin(9 * survey.values([variable("u_lag")]) + np.linspace(0, np.pi, 30)[:, None])
+    assert np.abs(np.corrcoef(courses, waves)[: len(courses), len(courses) :]).max() > 0.95
+
+
 @pytest.mark.parametrize(
     "equations",
     [
@@ -63,12 +84,8 @@ def test_the_machine_that_needs_it_is_recovered(kind):
     ],
 )
 def test_the_gain_that_is_predicted_for_a_slight_flaw_is_near_the_real_one(equations):
-    pipeline = pipeline_of(prepare(record(equations, noise=0.02), False), Settings.of({"jobs": 1}))
-    problem, brief = pipeline.validation.problem, pipeline.brief
-    search = Search(pipeline.validation, brief, problem.likelihood)
-    start = next(
-        start for start in Field(problem, brief, problem.data).starts() if start.is_centred and not start.roles
-    )
+    search, starts = search_on(equations, 0.02)
+    problem, brief, start = search.problem, search.brief, next(start for start in starts if not start.roles)
     climber = Climber(search, {})
     fit = climber.estimated(start, Effort(20, 0.1))
     survey, prices = Survey(fit, problem.library), search.prices(1.0)

@@ -6,7 +6,10 @@ from scipy import signal
 from written_machines import log_of, machine
 
 import symplant
-from symplant.statespace.numbers import named_for_terms, tunable_places
+from symplant.estimation.data import Data
+from symplant.estimation.precision import Precision
+from symplant.identification.starts import subspace
+from symplant.statespace.numbers import named_for_terms, parametrised, tunable_places
 
 pytestmark = pytest.mark.filterwarnings("ignore::symplant.SymplantWarning")
 
@@ -61,6 +64,24 @@ def test_eight_swinging_modes_are_learnt_down_to_the_noise():
 
     model, fresh = symplant.fit(record(0, 0.02), effort=0.25, jobs=1), record(1, 0.0)
     assert model.evaluate(fresh, horizon=500, warmup=200).n_step["y"] < 0.02 * fresh["y"].std()
+
+
+def test_the_modes_of_the_noise_leave_the_large_linear_start():
+    random, pole = np.random.default_rng(0), 0.97 * np.exp(0.5j)
+    u, pushes = random.normal(size=(2, 4_000))
+    y = signal.lfilter([0, 1], [1, -pole], u).real + 0.3 * signal.lfilter([1], [1, 1.2, 0.72], pushes)
+    data = Data.of(symplant.Log({"y": y, "u": u}, "y", "u"), {})
+    largest = subspace.linear_models(data, {"u": 0}, [False], 200)[-1]
+    poles = np.linalg.eigvals(subspace.without_faint_modes(largest, 0.1, 48).A)
+    assert len(largest.A) > 4 and np.sort_complex(poles) == pytest.approx([pole.conjugate(), pole], abs=0.003)
+
+
+def test_a_dead_time_near_zero_is_never_drawn_below_it():
+    equations = symplant.Model.from_equations("rate(x) = 2*delay(u, 0.001) - x", inputs="u", dt=0.1).equations
+    system = parametrised(equations, named_for_terms(equations, tunable_places(equations)))
+    precision = Precision(dict.fromkeys((constant.name for constant in system.parameters), 0.01))
+    gains, dead_times = precision.draws(system, 100, np.random.default_rng(0)).T
+    assert dead_times.min() == 0 < 0.01 < dead_times.max() and gains.min() < 2 < gains.max()
 
 
 @pytest.mark.parametrize("seed", range(2))

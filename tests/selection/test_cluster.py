@@ -8,6 +8,7 @@ import time
 
 import joblib
 import pytest
+from written_machines import log_of, machine
 
 import symplant
 from symplant.base.workers import distribute, on_cluster, spread
@@ -50,6 +51,14 @@ def test_fit_equals_the_local_one(cluster, options):
         remote = symplant.fit(log, order=1, **options)
     assert len(stream.data) >= 3
     assert remote.equations == symplant.fit(log, order=1, **options).equations
+
+
+def test_the_search_for_hidden_states_runs_on_the_workers_with_the_same_result(cluster):
+    client, log = cluster[0], log_of(machine("rate(x) = 2*h - x - x**3; rate(h) = (u - h)/0.4", "x", 0.1), 0, rows=400)
+    with distributed.get_task_stream(client) as stream:
+        remote = symplant.fit(log, cluster=client.scheduler.address, effort=0.3)
+    assert len(stream.data) >= 8 and remote.equations.hidden
+    assert remote.equations == symplant.fit(log, effort=0.3, jobs=1).equations
 
 
 def test_a_study_survives_a_worker_that_is_killed_at_work(cluster):
