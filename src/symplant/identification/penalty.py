@@ -125,8 +125,9 @@ class Prices:
         return sum(node.is_constant and is_tunable(node) for node in body.nodes() if body.op != "pow")
 
     def of_states(self, count: int) -> float:
+        """Each has a role, a source, and a start that is estimated."""
         missing = 0 if self.hidden_count is None else abs(self.hidden_count - count)
-        return count * (2 * _STATE_NATS + self.signal) + _MISSING_STATE * missing
+        return count * (2 * _STATE_NATS + self.signal + self.number) + _MISSING_STATE * missing
 
     def doubt(self, candidate: Candidate, term: Term) -> float:
         """A state's own decay is not in doubt, since nearly every machine has one."""
