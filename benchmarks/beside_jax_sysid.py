@@ -54,8 +54,8 @@ def with_networks(linear, random):
         size,
         outputs,
         inputs,
-        lambda x, u, p: p[0] @ x + p[1] @ u + network(x, u, *p[4:7]),
-        lambda x, u, p: p[2] @ x + p[3] @ u + network(x, u, *p[7:]),
+        lambda x, u, params: params[0] @ x + params[1] @ u + network(x, u, *params[4:7]),
+        lambda x, u, params: params[2] @ x + params[3] @ u + network(x, u, *params[7:]),
     )
     model.init(params=[*matrices, *layers(size), *layers(outputs)])
     return model
