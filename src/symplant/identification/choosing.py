@@ -19,7 +19,7 @@ from symplant.identification.flows import with_laws
 from symplant.identification.judging import Judge
 from symplant.identification.problem import AS_IT_IS, ROUGH, Fit, with_large_errors
 from symplant.identification.racing import raced
-from symplant.identification.simplifying import plainest, sharpened
+from symplant.identification.simplifying import plainest, sharpened, thinned
 from symplant.identification.starts.field import Field
 from symplant.identification.uncentring import uncentred
 from symplant.identification.validation import Validation
@@ -124,17 +124,17 @@ class Chooser:
             steps[0] = step_of(polished)
         finalists = [_Finalist(search, climbs, step, judge) for step in kept]
         finalists += [_Finalist(slow, rivals, step, judge) for step in steps]
-        # Where the leader's errors are white, the likelihood has vouched for its terms, and what it leaves in a
-        # simulation may be a slow disturbance. Chance lets any rival fit a part of that.
-        margin = _CLEARLY + _BY_CHANCE / judge.independent_errors(fit) if fit.is_white else 0.0
         # The likelihood fits less of a simulation's errors by chance than the slow filter does.
         fitted = np.median([step.optimism for step in steps] or [0.0]) / 2
 
         def loss(finalist: _Finalist) -> float:
-            found = judge.loss(finalist.fit(), finalist.step.optimism if finalist.search is slow else fitted)
-            return found - margin if finalist.step is leader else found
+            return judge.loss(finalist.fit(), finalist.step.optimism if finalist.search is slow else fitted)
 
         losses = spread(loss, finalists, self.brief.settings.jobs)
+        if fit.is_white and (best := finalists[int(np.argmin(losses))].fit()) is not None:
+            # The likelihood has vouched for the leader's terms, and what it leaves in a simulation may be a slow
+            # disturbance. Chance lets any rival fit a part of that, and the rest is then in that rival's errors.
+            losses[0] -= _CLEARLY + _BY_CHANCE / judge.independent_errors(search.problem.tracked(best))
         return [finalists[place] for place in np.argsort(losses, kind="stable") if losses[place] < np.inf]
 
     def _polished(self, finalist: _Finalist) -> Fit | None:
@@ -156,6 +156,8 @@ class Chooser:
         """Polished, and within the priors and the laws."""
         problem, library = self.validation.problem, self.validation.problem.library
         (free, climbs, step, judge), fit = finalist, self._polished(finalist)
+        if fit and judge and free.criterion.memory:
+            fit = thinned(free.within(step.caution), judge, fit)
         search, (stated, noticed) = replace(free, validation=self.validation), laws_of(problem)
         starts = [fit.candidate] if fit else []
         if fit is None or stated or noticed or problem.priors.has_soft or self._breaks_priors(fit):

@@ -41,6 +41,7 @@ _TRACE = 2e-3  # of the squared steps: a disturbance that only makes up for the 
 _MOST_WHITE, _MOST_COLOURED = 2_000, 700
 _FIRST_ERROR = 0.05  # of a signal's variance
 _FEW_VALUES = 10
+_POWERS, _SLOW_ENOUGH = (2, 4, 4), 1.5
 _FEWEST_SAMPLES = 50  # or a slow filter's errors would pay for no term at all
 
 
@@ -269,11 +270,17 @@ def _slowed(likelihood: Likelihood, point: Point, noise: Noise, memory: int) -> 
         noise.sensor.get(name, share * scale**2) for name, scale in zip(system.dynamic, source.scales, strict=False)
     ]
     process = (point.variances[:count] > 0) * np.array(errors) / memory**2 / (data.dt if system.continuous else 1.0)
-    cost, point = likelihood.evaluate(point._replace(variances=np.append(process, sensors)))
-    if cost < math.inf:
-        # Equations that amplify a disturbance would get a quicker filter than others.
+    # Equations that amplify a disturbance would get a quicker filter than others, and win by that alone. The gain goes
+    # with the root of the variances, or with a higher root if states integrate each other, so it takes a few tries.
+    for power in _POWERS:
+        cost, point = likelihood.evaluate(point._replace(variances=np.append(process, sensors)))
+        if not cost < math.inf:
+            break
         weights = np.quantile(source.weights[:: 1 + len(data) // 200], 0.75, axis=0)
-        process /= max(memory * float(np.max((1 - sensors * weights**2) * (weights > 0))) / 2, 1.0) ** 2
+        excess = max(memory * float(np.max((1 - sensors * weights**2) * (weights > 0))) / 2, 1.0)
+        process /= excess**power
+        if excess < _SLOW_ENOUGH:
+            break
     return point._replace(variances=np.append(process, sensors))
 
 

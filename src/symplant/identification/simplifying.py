@@ -13,11 +13,15 @@ from symplant.identification.candidate import ONE, Candidate, Term, slot
 from symplant.identification.climbing import FIRST, TRIAL, Climber, Search
 from symplant.identification.curves import SHAPES, scale_of
 from symplant.identification.edits.removals import bent_sources, straightened, with_jumps
+from symplant.identification.edits.selection import Significance
+from symplant.identification.judging import Judge
 from symplant.identification.problem import AS_IT_IS, Fit
 from symplant.identification.uncentring import uncentred
 
 _NEAR = 3.0  # prices of a constant: what a rival may be behind while it is centred, and still win in plain terms
 _FAR = 5.0  # times that: an estimate that is heading for a cost so much higher is given up
+_LUCK = 4.0  # of -2 log likelihood, for each constant: twice what one that was not picked would gain
+_PATIENCE = 2  # removals in a row that do not pay
 _KINKS = {" floor": 1.0, " ceiling": -1.0}  # max(x, a) is (x + a + abs(x - a))/2, and min has the other sign
 
 
@@ -62,6 +66,26 @@ def plainest(search: Search, candidates: Sequence[Candidate], caution: float, bu
     if best.plain is not None:
         return best.plain.candidate
     return uncentred(candidates[0], search.problem.library) if candidates[0].is_centred else None
+
+
+def thinned(search: Search, judge: Judge, fit: Fit) -> Fit:
+    """Without the terms that gain no more in long simulations than chance would.
+
+    Those have few independent errors, and a term that was picked among thousands fits a part of them by luck.
+    """
+    luck = _LUCK / judge.independent_errors(search.problem.tracked(fit))
+
+    def loss(fit: Fit) -> float:
+        return judge.loss(fit, fit.optimism) + luck * len(fit.candidate.system.parameters)
+
+    best, least, climber, misses = fit, loss(fit), Climber(search, {}), 0
+    while misses < _PATIENCE and (weakest := next(Significance(fit).eliminations(search.prices(fit.caution)), None)):
+        if (shorter := climber.estimated(weakest[1](), TRIAL)) is None:
+            break
+        fit, misses = shorter, misses + 1
+        if (found := loss(fit)) < least:
+            best, least, misses = fit, found, 0
+    return min(climber.shortened(best), best, key=loss)
 
 
 def sharpened(search: Search, fit: Fit) -> Fit:
