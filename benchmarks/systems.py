@@ -31,7 +31,7 @@ def run_case(case, data, seed, path):
     seconds, model = time.perf_counter() - started, symplant.load(path)
     test, horizon = pd.read_csv(folder / "test.csv"), case.get("horizon", 10**9)
     result = model.evaluate(test, horizon, case["warmup"])
-    figures = {"seconds": seconds, "terms": model.equations.term_count}
+    figures = {"seconds": seconds, "constants": len(model.constants)}
     for key in case["rmse"]:
         state, _, trajectory = key.partition("@")
         rows = test[test["trajectory"] == trajectory] if trajectory else test
