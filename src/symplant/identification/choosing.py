@@ -103,12 +103,10 @@ class Chooser:
             return []
         bar = leader.cost + _CLEARLY * fit.predictions.is_scored.sum()
         alike = [climb.last.candidate for climb in climbs[1:] if climb.last.cost < bar and not fit.is_white]
+        fits = (search.problem.as_it_is(candidate, search.criterion) for candidate in alike)
         # An estimate can push a faint pole of the largest linear start over the edge, so that also runs as it came.
         untouched = search.problem.with_noise_alone(self._starts[-1], search.criterion, ROUGH)
-        if untouched and (leader.candidate.system.is_linear or not is_sound):
-            alike.append(untouched.candidate)
-        fits = (search.problem.as_it_is(candidate, search.criterion) for candidate in alike)
-        judge = Judge.for_plant(search, self.whole, fit, filter(None, fits))
+        judge = Judge.for_plant(search, self.whole, fit, filter(None, fits), untouched)
         if leader.is_adequate and (judge.largest_share(fit) < _SMALL_LOAD or not (is_sound or judge.is_stable)):
             return []
         slow = replace(search, criterion=replace(search.criterion, memory=judge.memory))
@@ -131,10 +129,11 @@ class Chooser:
             return judge.loss(finalist.fit(), finalist.step.optimism if finalist.search is slow else fitted)
 
         losses = spread(loss, finalists, self.brief.settings.jobs)
-        if fit.is_white and (best := finalists[int(np.argmin(losses))].fit()) is not None:
-            # The likelihood has vouched for the leader's terms, and what it leaves in a simulation may be a slow
-            # disturbance. Chance lets any rival fit a part of that, and the rest is then in that rival's errors.
-            losses[0] -= _CLEARLY + _BY_CHANCE / judge.independent_errors(search.problem.tracked(best))
+        # The likelihood has vouched for a leader with white errors. What it leaves in a simulation may be a slow
+        # disturbance, of which chance lets any rival fit a part. Only an adequate leader shows that disturbance whole.
+        witness = fit if leader.is_adequate else finalists[int(np.argmin(losses))].fit()
+        if fit.is_white and witness is not None:
+            losses[0] -= _CLEARLY + _BY_CHANCE / judge.independent_errors(search.problem.tracked(witness))
         return [finalists[place] for place in np.argsort(losses, kind="stable") if losses[place] < np.inf]
 
     def _polished(self, finalist: _Finalist) -> Fit | None:

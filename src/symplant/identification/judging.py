@@ -12,13 +12,14 @@ from symplant.estimation.residuals import lasting
 from symplant.estimation.warmup import with_start_noise
 from symplant.identification.climbing import Search
 from symplant.identification.criterion import within_reach
-from symplant.identification.diagnosis.modes import amplifies, predictable_rows
+from symplant.identification.diagnosis.modes import amplifies, mostly_grows, predictable_rows
 from symplant.identification.problem import Fit
 from symplant.identification.validation import Validation, mean_squares
 from symplant.statespace.system import System
 
 _MEMORY_SHARE, _HORIZON_SHARE = 1 / 12, 1 / 3  # of the log
 _FOR_FREE_RUN = 0.25  # of the level. Such a run shows slow flaws, but it is one draw of them
+_FOLLOWING = 0.25  # of a signal's deviation
 _RUNS_OFF = 100.0  # puts such a model behind all others
 _FOR_SIZE = 0.15  # so a model of twice the price has to have an RMSE that is 5% lower
 
@@ -32,21 +33,29 @@ class Judge:
     is_stable: bool  # the plant, so that a model has to keep near it in a free run
 
     @classmethod
-    def for_plant(cls, search: Search, whole: Validation, leader: Fit, rivals: Iterable[Fit]) -> "Judge":
+    def for_plant(
+        cls, search: Search, whole: Validation, leader: Fit, rivals: Iterable[Fit], linear: Fit | None
+    ) -> "Judge":
         """An unstable or chaotic plant cannot be simulated for long by any model.
 
-        The `rivals` predict about as well as the leader. Without a controller, a stable one shows that the plant is so.
+        Without a controller, the plant is stable if one of the `rivals` is, which predict about as well as the leader;
+        or if the `linear` model follows the log in simulation; or if the leader only blows up here and there.
         """
         data, tracking = search.problem.data, leader.predictions.tracking
         longest = int(np.max(np.subtract(*data.stretches[::-1])))
         memory = max(search.validation.usual_horizon, min(int(_MEMORY_SHARE * len(data)), longest))
         horizon = max(memory, min(int(_HORIZON_SHARE * len(data)), longest))
-        is_unstable = amplifies(tracking) and (
-            search.problem.is_closed_loop or all(amplifies(rival.predictions.tracking) for rival in rivals)
-        )
-        if is_unstable:
-            horizon = within_reach(horizon, predictable_rows(tracking))
-        return cls(search, whole, min(memory, max(horizon, 2)), horizon, not is_unstable)
+        stable = cls(search, whole, memory, horizon, True)
+        if not amplifies(tracking):
+            return stable
+        if not search.problem.is_closed_loop and (
+            not all(amplifies(rival.predictions.tracking) for rival in rivals)
+            or (linear is not None and stable.largest_share(linear) < _FOLLOWING)
+            or (search.validation.blows_up(leader) and not mostly_grows(tracking))
+        ):
+            return stable
+        horizon = within_reach(horizon, predictable_rows(tracking))
+        return cls(search, whole, min(memory, max(horizon, 2)), horizon, False)
 
     def _errors(self, fit: Fit) -> Floats:
         return self.search.validation.simulated_errors(

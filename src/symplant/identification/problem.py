@@ -41,6 +41,7 @@ _TRACE = 2e-3  # of the squared steps: a disturbance that only makes up for the 
 _MOST_WHITE, _MOST_COLOURED = 2_000, 700
 _FIRST_ERROR = 0.05  # of a signal's variance
 _FEW_VALUES = 10
+_NEAR_A_POLE = 1e-3  # of a denominator's range
 _POWERS, _SLOW_ENOUGH = (2, 4, 4), 1.5
 _FEWEST_SAMPLES = 50  # or a slow filter's errors would pay for no term at all
 
@@ -298,7 +299,7 @@ def _is_predictable(system: System, data: Data) -> Bools:
 
 
 def _has_pole(fit: Fit) -> bool:
-    """Whether a learnt denominator changes its sign along the log."""
+    """Whether a learnt denominator changes its sign along the log, or all but does, as when it stands in for a stop."""
     source, found = fit.predictions, fit.estimate
     names = {parameter.name for parameter in found.system.parameters}
     below = [node.args[1] for node in Expr("", found.system.right_sides).nodes() if node.op == "div"]
@@ -306,4 +307,5 @@ def _has_pole(fit: Fit) -> bool:
     if not below or source.windows or not any(name.startswith(" weight") for name in names):
         return False
     values = source.evaluate(below)
-    return bool(np.any((values.min(axis=1) <= 0) & (values.max(axis=1) >= 0)))
+    near = _NEAR_A_POLE * np.ptp(values, axis=1)
+    return bool(np.any((values.min(axis=1) <= near) & (values.max(axis=1) >= -near)))

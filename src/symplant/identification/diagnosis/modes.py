@@ -35,6 +35,11 @@ def predictable_rows(source: Filter) -> float:
     return math.log(_AMPLIFICATION) / growth if growth > 0 else math.inf
 
 
+def mostly_grows(source: Filter) -> bool:
+    """Whether a small difference grows in most of the log's steps."""
+    return bool(np.median(np.max(poles_along(source).real, axis=1, initial=0.0)) > 0)
+
+
 def amplifies(source: Filter) -> bool:
     """Whether a small difference grows tenfold in each quarter of the log, by the product of all its steps.
 
