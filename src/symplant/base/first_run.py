@@ -34,7 +34,7 @@ class _Compilation:
             self.other_seconds += time.process_time() - self._ended_at
         self.depth += 1
         how_often = "only the first time" if is_kept else "every time until SYMPLANT_CACHE names a writable folder"
-        progress.note_once(f"compiling for this machine; that takes up to half a minute, and {how_often}")
+        progress.note_once(f"compiling for this machine; that takes up to a minute, and {how_often}")
         # Collecting garbage only between functions takes a fifth off the wait.
         gc.collect(1)
         gc.disable()
