@@ -51,6 +51,10 @@ class Deadline:
     def __init__(self, seconds: float | None):
         self._end = math.inf if seconds is None else compilation.clock() + seconds
 
+    def __reduce__(self) -> tuple[type["Deadline"], tuple[float]]:
+        """Another process has another clock."""
+        return Deadline, (self._end - compilation.clock(),)
+
     @property
     def seconds_left(self) -> float:
         return max(self._end - compilation.clock(), _LEAST_SECONDS)
@@ -168,6 +172,13 @@ def _shared(pool: ThreadPoolExecutor, function: Callable[[Job], Result], items: 
     return [done[place] if place in done else offers[place - 1].result() for place in range(len(items))]
 
 
+def is_on_threads() -> bool:
+    """Whether the caller has set no joblib backend that sends work to other processes or machines."""
+    import joblib
+
+    return bool(getattr(joblib.parallel.get_active_backend(prefer="threads")[0], "uses_threads", False))
+
+
 def distribute(
     function: Callable[[Job], Result], items: Sequence[Job], jobs: int | None, label: str | None = None
 ) -> list[Result]:
@@ -177,7 +188,7 @@ def distribute(
     """
     import joblib
 
-    if getattr(joblib.parallel.get_active_backend(prefer="threads")[0], "uses_threads", False):
+    if is_on_threads():
         return spread(function, items, jobs, label)
     # As bare arguments, large items would be stored on one Dask worker, and be lost with it.
     calls = (joblib.delayed(partial(function, item))() for item in items)

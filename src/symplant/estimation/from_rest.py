@@ -19,7 +19,6 @@ from symplant.estimation.onsets import Onset, cold_onset, least_error, scales_of
 from symplant.estimation.optimiser import Effort, Estimate, maximised
 from symplant.estimation.smoothing import smoothed_states
 from symplant.expr import Expr, derivative
-from symplant.statespace.rest import start_map
 from symplant.statespace.system import System
 
 # Of the integrator, against the errors of the predictions. A search cannot afford the steps that written equations get.
@@ -77,7 +76,7 @@ def from_rest(
 ) -> tuple[Likelihood, Point]:
     state, segmentation, stated = system.state_vector, segmentation_of(data), dict(system.starts)
     signals = [_first_known(column, segmentation.firsts) for column in data.values[:, :-1].T]
-    resting = np.column_stack([np.ones(len(segmentation.firsts)), *signals]) @ start_map(system, noise.usual).T
+    resting = np.column_stack([np.ones(len(segmentation.firsts)), *signals]) @ noise.start_map(system).T
     spreads = np.array([noise.start[leaf.name] for leaf in state])
     wide = np.diag(spreads * [leaf.name not in stated for leaf in state])
     deviations = dict(zip(data.states, data.deviations.tolist(), strict=True))

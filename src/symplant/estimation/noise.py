@@ -1,13 +1,16 @@
 """What a Kalman filter has to know of a system beside its equations."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
 from symplant.base.arrays import Floats
 from symplant.estimation.data import Data, trimmed_mean
+from symplant.statespace.rest import start_map
 from symplant.statespace.system import System
+
+_GLANCES = 200
 
 
 @dataclass(frozen=True)
@@ -18,6 +21,8 @@ class Noise:
     sensor: Mapping[str, float]
     start: Mapping[str, float]  # of each dynamic state about its rest, before any measurement
     usual: Mapping[str, float]  # a typical value of each signal and input
+    # A hidden state that is too slow to reach its rest starts this share of the way there from its usual value.
+    settling: Mapping[str, float] = field(default_factory=dict)
 
     @classmethod
     def of(cls, data: Data, continuous: bool) -> "Noise":
@@ -52,6 +57,31 @@ class Noise:
             start={**self.start, name: start},
             usual={**self.usual, name: usual},
         )
+
+    def start_map(self, system: System) -> Floats:
+        """The matrix from 1, the readings and the inputs to the state vector at the start of a recording."""
+        starts = start_map(system, self.usual)
+        for row, leaf in zip(starts, system.state_vector, strict=True):
+            if (share := self.settling.get(leaf.name)) is not None:
+                row *= share
+                row[0] += (1 - share) * self.usual[leaf.name]
+        return starts
+
+    def with_settling(self, system: System, data: Data, spreads: Mapping[str, float]) -> "Noise":
+        """`spreads` are the squared distances from their usual values within which the hidden states keep.
+
+        A lag's regression on its rest has the slope var(lag)/var(rest). So one whose rest goes far beyond its range,
+        as that of a battery's charge does, starts near its usual value whatever the first input is.
+        """
+        starts, stated, settling = start_map(system, self.usual), dict(system.starts), {}
+        glances = data.values[:: 1 + len(data) // _GLANCES, :-1]
+        glances = np.where(np.isfinite(glances), glances, [self.usual[name] for name in data.names])
+        for row, leaf in zip(starts, system.state_vector, strict=True):
+            if leaf.name in system.hidden and leaf.name not in stated:
+                reach = float(np.mean((row[0] + glances @ row[1:] - self.usual[leaf.name]) ** 2))
+                if reach > spreads[leaf.name]:
+                    settling[leaf.name] = spreads[leaf.name] / reach
+        return replace(self, settling=settling)
 
     def variances(self, system: System) -> Floats:
         """Those of the disturbances, and then of the sensors."""

@@ -15,7 +15,6 @@ from symplant.realtime.functions import Function
 from symplant.realtime.integrator import Motion
 from symplant.realtime.kalman import Filter, Sensors, observe
 from symplant.statespace.motion import Accuracy, new_motion
-from symplant.statespace.rest import start_map
 from symplant.statespace.system import System
 
 LARGEST = 1e100  # a state of this size is lost
@@ -83,7 +82,7 @@ def assembled(system: System, noise: Noise, motion: Motion, readings: list[Expr]
         process=variances[: len(system.dynamic)],
         lows=np.array([0.0 if name in roots else -np.inf for name in system.dynamic if roots]),
         start=np.array([0.0 if leaf.name in known else noise.start[leaf.name] for leaf in state]),
-        rest=start_map(system, noise.usual),
+        rest=noise.start_map(system),
         usual=np.array([noise.usual[name] for name in system.states + system.inputs], float),
         periods=np.zeros(0),
         quaternion=np.array([system.dynamic.index(name) for name in system.quaternion], np.int64),

@@ -1,4 +1,4 @@
-"""Two ways to keep a Gauss-Newton step within the reach of its quadratic model."""
+"""Ways to keep a Gauss-Newton step within the reach of its quadratic model."""
 
 import math
 from typing import NamedTuple, Protocol
@@ -9,6 +9,8 @@ from symplant.base.arrays import Floats
 from symplant.estimation.gauss_newton import Bounds, Constraints
 
 _FIRST_DAMPING, _LEAST_DAMPING = 1e-4, 1e-9  # against the Hessian's diagonal
+_SHORTER, _MOST_RISES = 2.5, 12  # a step after a poor one; of the damping, for that
+_SHARE_OF_RANGE = 1 / 12
 _HOW_FAR_OFF = math.log(10)  # a usual guess, in its logarithm
 _LONGEST_REACH = math.log(4)
 
@@ -38,24 +40,61 @@ class Damped:
 
     def __init__(self, constraints: Constraints):
         self._constraints, self.damping = constraints, 0.0
+        self._length, self._longest = 0.0, math.inf
 
     def hold(self, values: Floats) -> bool:
         return self._constraints.hold(values)
 
     def propose(self, values: Floats, hessian: Floats, gradient: Floats) -> Step | None:
-        diagonal = np.abs(hessian.diagonal())
-        damped = hessian + np.diag((self.damping + _LEAST_DAMPING) * diagonal + (diagonal == 0))
-        reached = self._constraints.step(values, damped, gradient)
-        return None if reached is None else Step(reached, reached - values)
+        """After a poor step the damping rises until the next is plainly shorter. A like one would waste a pass."""
+        diagonal, constraints = np.abs(hessian.diagonal()), self._around(values)
+        longest, self._longest = self._longest, math.inf
+        for rises_left in reversed(range(_MOST_RISES)):
+            damped = hessian + np.diag((self.damping + _LEAST_DAMPING) * diagonal + (diagonal == 0))
+            if (reached := constraints.step(values, damped, gradient)) is None:
+                break
+            self._length = math.sqrt(diagonal @ (reached - values) ** 2)
+            if not (self._length > longest and rises_left):
+                return Step(reached, reached - values)
+            self.damping = max(4 * self.damping, _FIRST_DAMPING / 10)
+        return None
+
+    def _around(self, values: Floats) -> Constraints:
+        return self._constraints
 
     def shorten(self) -> None:
-        self.damping = max(10 * self.damping, _FIRST_DAMPING)
+        self._longest, self.damping = self._length / _SHORTER, max(2 * self.damping, _FIRST_DAMPING / 100)
 
     def lengthen(self) -> None:
         self.damping /= 10
 
     def reset(self) -> None:
-        self.damping = 0.0
+        self._longest, self.damping = math.inf, 0.0
+
+
+class Guarded(Damped):
+    """For learnt equations, whose bounded constants are time constants and the shapes of curves.
+
+    Predictions are far from linear in those, and a step that ends at a bound seldom finds its way back. So each moves
+    only a part of its range at a time, and a positive one moves along its reciprocal, as a rate does.
+    """
+
+    def __init__(self, bounds: Bounds):
+        super().__init__(bounds)
+        self._bounds, self._is_positive = bounds, (bounds.low > 0) & (bounds.high < np.inf)
+
+    def _around(self, values: Floats) -> Constraints:
+        low, high = self._bounds
+        reach = np.where(self._is_positive, values, _SHARE_OF_RANGE * (high - low))
+        lowest, highest = values - reach, values + np.where(self._is_positive, reach / 2, reach)
+        return Bounds(lowest.clip(low, high), highest.clip(low, high))
+
+    def propose(self, values: Floats, hessian: Floats, gradient: Floats) -> Step | None:
+        if (step := super().propose(values, hessian, gradient)) is None:
+            return None
+        shares = np.divide(step.tangent, values, out=np.zeros(len(values)), where=self._is_positive)
+        reached = np.where(self._is_positive, values / (1 - shares), step.values)
+        return step._replace(values=reached.clip(*self._bounds))
 
 
 class ByFactors:

@@ -12,6 +12,7 @@ from symplant.estimation.playback import Playback
 from symplant.statespace.rest import rest_map
 
 _LEAST_SPREAD = 1e-3  # of a hidden state's variance, for one that is always at its rest
+_RANGE = 3.0  # standard deviations
 _FELT_ROWS = 100
 _WINDOWS, _LONGEST_WINDOW = 24, 100
 _LONGEST_WARMUP = 1_000  # rows
@@ -29,8 +30,10 @@ def with_start_noise(found: Estimate) -> Noise:
     places, states = [system.dynamic.index(name) for name in system.hidden], np.nan_to_num(found.filter.states)
     hidden, scales = states[:, places].T, found.onset.scales
     usual = {**noise.usual, **dict(zip(system.hidden, hidden.mean(axis=1).tolist(), strict=True))}
+    ranges = dict(zip(system.hidden, (_RANGE**2 * np.var(hidden, axis=1)).tolist(), strict=True))
+    noise = replace(noise, usual=usual).with_settling(system, data, ranges)
     rest = rest_map(system, usual, reads_outputs=False)
-    resting = rest @ np.vstack([np.ones(len(data)), data.values[:, :-1].T])
+    resting = noise.start_map(system)[places] @ np.vstack([np.ones(len(data)), data.values[:, :-1].T])
     spreads = np.nanmean((hidden - resting) ** 2, axis=1) + _LEAST_SPREAD * np.var(hidden, axis=1)
     nudges = 1e-3 * scales[places]
     nudged = usual | {name: usual[name] + nudge for name, nudge in zip(system.hidden, nudges.tolist(), strict=True)}
@@ -41,7 +44,7 @@ def with_start_noise(found: Estimate) -> Noise:
         spreads = np.maximum(spreads, has_no_rest * np.nan_to_num(felt, posinf=0.0) ** 2)
     spreads = np.nan_to_num(spreads, posinf=0.0)
     start = {name: spread or noise.start[name] for name, spread in zip(system.hidden, spreads.tolist(), strict=True)}
-    return replace(noise, usual=usual, start={**noise.start, **start})
+    return replace(noise, start={**noise.start, **start})
 
 
 def warmup_rows(found: Estimate, noise: Noise, horizon: int) -> int:

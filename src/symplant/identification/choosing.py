@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from symplant.base.lookahead import Lookahead
 from symplant.base.workers import spread
 from symplant.identification.brief import Brief
 from symplant.identification.candidate import Candidate
@@ -55,11 +56,18 @@ class _Finalist(NamedTuple):
         return problem.as_it_is(uncentred(self.step.candidate, problem.library), self.search.criterion)
 
 
+def choice_of(validation: Validation, whole: Validation, brief: Brief) -> Choice | None:
+    """`whole` is on the log that the search has an excerpt of."""
+    with Lookahead[Climb](brief.settings.jobs, Climb.__module__) as lookahead:
+        return Chooser(validation, whole, brief, lookahead).choice()
+
+
 @dataclass(frozen=True)
 class Chooser:
     validation: Validation
-    whole: Validation  # on the log that the search has an excerpt of
+    whole: Validation
     brief: Brief
+    lookahead: Lookahead[Climb]
 
     @cached_property
     def _starts(self) -> list[Candidate]:
@@ -76,7 +84,7 @@ class Chooser:
         return np.inf if settings.seconds else work * settings.effort * max(len(states) / 2, 1.0) ** 0.5
 
     def _raced(self, search: Search, starts: Iterable[Candidate | None], work: float) -> list[Climb]:
-        return raced(search, list(filter(None, starts)), self._budget(work))
+        return raced(search, list(filter(None, starts)), self._budget(work), self.lookahead)
 
     def choice(self) -> Choice | None:
         search = self._on_likelihood

@@ -16,7 +16,7 @@ from symplant.identification.criterion import Criterion
 from symplant.identification.edits.bases import in_slopes
 from symplant.identification.edits.derived import Use
 from symplant.identification.edits.evolved import evolved_terms
-from symplant.identification.edits.insertions import EVERYWHERE, Insertions
+from symplant.identification.edits.insertions import EVERYWHERE, SENSOR, Insertions
 from symplant.identification.edits.removals import other_curves, removals
 from symplant.identification.edits.rewrites import rewrites
 from symplant.identification.edits.screening import Screen
@@ -26,11 +26,11 @@ from symplant.identification.edits.terms import edits_of, readable_among, term_e
 from symplant.identification.penalty import Prices
 from symplant.identification.problem import AS_IT_IS, Fit, Problem
 from symplant.identification.proposals import proposed
-from symplant.identification.states import sloped
+from symplant.identification.states import closed
 from symplant.identification.stops import with_end_stops
 from symplant.identification.validation import Validation
 
-FIRST, TRIAL = Effort(8, 2.0), Effort(5, 2.0)
+FIRST, TRIAL = Effort(14, 2.0), Effort(10, 2.0)
 _TRIALS, _MOST_TRIALS = 3, 7  # in a round; and while none has paid
 _RIVAL = 0.5  # of the gain that was predicted for the best edit so far: one that promises less is not tried
 _FOR_LINKS = 0.3  # of the gain that is predicted for the best edit
@@ -73,7 +73,7 @@ class Search:
         return step.cost + step.optimism + caution * self.prices(caution).of(step.candidate)
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Climb:
     path: tuple[Step, ...]
     pace: float = math.inf  # the gain of its last rounds
@@ -150,12 +150,12 @@ class Climber:
         problem, prices, spares = self.search.problem, self.search.prices(fit.caution), self.search.brief.earlier
         if is_due_for_rewrites and (rewritten := self._first_of(fit, self._rewrites(fit))) is not None:
             return self.pruned(rewritten)
-        survey = Survey(fit, problem.library, closed := sloped(fit.candidate))
+        survey = Survey(fit, problem.library, defining := closed(fit.candidate))
         linear, others = self._proposals(survey, prices, spares)
         better = self._best_of(fit, linear) or self._best_of(fit, others)
         if self.is_spent:
             return better
-        if better is None and closed and not fit.is_adequate:
+        if better is None and defining and not fit.is_adequate:
             better = self._best_of(fit, self._proposals(Survey(fit, problem.library), prices, spares)[1])
         better = better or self._converged(fit) or self._first_of(fit, self._reconsiderations(survey, prices))
         return self.pruned(better) if better else self._in_other_states(fit)
@@ -262,13 +262,14 @@ class Climber:
     def curved(self, fit: Fit, source: frozenset[str]) -> list[Candidate]:
         """With a curve of these signals: the best of each shape, and the best first."""
         survey, prices = (
-            Survey(fit, self.search.problem.library, sloped(fit.candidate)),
+            Survey(fit, self.search.problem.library, closed(fit.candidate)),
             self.search.prices(fit.caution),
         )
         screen = Screen(survey)
         edits = Insertions(survey, screen, prices, {}, self.search.brief.room(fit.candidate)).curves_of(source)
         self.work += work.of_screening(fit.candidate, len(self.search.problem.data))
-        return best_of_each_kind(fit, edits, screen.gram(edits), (EVERYWHERE, Use.INSTEAD)) if edits else []
+        places = (EVERYWHERE, Use.INSTEAD), (SENSOR, Use.INSTEAD)
+        return best_of_each_kind(fit, edits, screen.gram(edits), *places) if edits else []
 
     def _reconsiderations(self, survey: Survey, prices: Prices) -> Iterator[Candidate]:
         """The edits that no screening can weigh, from the cheapest on."""

@@ -57,7 +57,7 @@ class Library:
 
     def has(self, *functions: str) -> bool:
         """Whether a form may use these. Only a list that the user gave rules any out."""
-        return self.grammar.functions == Grammar().functions or set(functions) <= set(self.grammar.functions)
+        return self.grammar.functions == Grammar.functions or set(functions) <= set(self.grammar.functions)
 
     def factors(self, leaves: Sequence[Expr]) -> tuple[Expr, ...]:
         """The signals, and the waves of the angles and of their differences."""

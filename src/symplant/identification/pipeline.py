@@ -12,7 +12,7 @@ from symplant.estimation.from_rest import Trail
 from symplant.estimation.warmup import with_start_noise
 from symplant.identification.brief import Brief
 from symplant.identification.candidate import Candidate
-from symplant.identification.choosing import Chooser
+from symplant.identification.choosing import choice_of
 from symplant.identification.cleaning.excerpts import SEARCH_ROWS, decimated, decimation, excerpt
 from symplant.identification.cleaning.preparation import Prepared
 from symplant.identification.climbing import Search, begun
@@ -107,7 +107,7 @@ class Pipeline:
             replace(self.brief, allows_discrete=self.brief.allows_discrete and self.stride == 1),
             self.validation,
         )
-        if (choice := Chooser(validation, self.whole, brief).choice()) is None:
+        if (choice := choice_of(validation, self.whole, brief)) is None:
             raise self._failure()
         is_late = brief.settings.seconds is not None and validation.problem.deadline.is_past()
         late = [_TIME_RAN_OUT] if is_late and not choice.climbs[0].is_over else []

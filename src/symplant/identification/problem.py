@@ -18,7 +18,7 @@ from symplant.estimation.optimiser import Effort, Estimate, Tuning, maximised
 from symplant.estimation.predictions import Predictions
 from symplant.estimation.residuals import FAINT, LAGS, WHITE, are_white, lasting
 from symplant.estimation.simulation import simulated
-from symplant.estimation.steps import Damped
+from symplant.estimation.steps import Damped, Guarded
 from symplant.expr import Expr
 from symplant.identification.candidate import Candidate, Role
 from symplant.identification.constraints import Priors
@@ -206,6 +206,8 @@ class Problem:
         self, candidate: Candidate, criterion: Criterion, effort: Effort, steps: Constraints, may_hurry: bool = True
     ) -> Fit | None:
         system, data, noise = candidate.system, self.likelihood.data, candidate.noise
+        if candidate.roles:
+            noise = noise.with_settling(system, data, noise.start)
         is_scored = self.likelihood.is_scored & _is_predictable(system, data)[:, None]
         data = data.begun_again(-system.waiting_rows)  # with a wide spread, since the inputs so far were not known
         likelihood, point = from_rest(system, data, noise, ~is_scored, candidate.trail, self.may_be_stiff, may_hurry)
@@ -216,7 +218,8 @@ class Problem:
             else:
                 tuning = Tuning.NONE if self.is_noise_known or not effort.steps else Tuning.ALL
                 effort = effort._replace(tuning=tuning, may_be_far=False)
-            found = maximised(likelihood, point, noise, effort, Damped(steps))
+            moves = Guarded(steps) if candidate.slots and isinstance(steps, Bounds) else Damped(steps)
+            found = maximised(likelihood, point, noise, effort, moves)
             predictions = Predictions(likelihood.filter, likelihood.filter, is_scored)
             cost, has_converged = found.cost, found.has_stopped
             if criterion.memory and cost < math.inf:

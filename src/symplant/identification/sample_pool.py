@@ -11,7 +11,7 @@ from symplant.base.arrays import Floats, Ints
 from symplant.base.errors import SymplantError, check_positive, suggest
 from symplant.estimation.data import Data
 from symplant.identification.candidate import ONE, Candidate, Term, slot
-from symplant.identification.choosing import Chooser
+from symplant.identification.choosing import choice_of
 from symplant.identification.cleaning.excerpts import favouring_rare
 from symplant.identification.cleaning.preparation import TooFewSamples
 from symplant.identification.pipeline import Pipeline
@@ -144,7 +144,7 @@ def _outline(pipeline: Pipeline) -> Candidate:
     if has_orders and brief.settings.hidden_count == 0 and not first.template.hidden:
         return first
     quick = replace(brief, settings=replace(brief.settings, effort=_QUICK_EFFORT, seconds=None))
-    if (choice := Chooser(validation, pipeline.whole, quick).choice()) is None:
+    if (choice := choice_of(validation, pipeline.whole, quick)) is None:
         raise no_model(pipeline.priors.hard_statements)
     others = (
         step.candidate for climb in choice.climbs for step in reversed(climb.path) if not step.candidate.is_centred

@@ -152,7 +152,13 @@ def behind_sensor(candidate: Candidate, state: str, data: Data) -> tuple[Candida
     """A hidden state takes over a measured one's equation and its readers. The measured one's slot is left empty."""
     noise, origin = candidate.noise, candidate.origins[state]
     candidate, leaf = with_state(candidate, Hidden(Role.SENSED, state), 1.0, data)
-    moved = {variable(state): leaf}
+    moved, side, empty = {variable(state): leaf}, candidate.template[state], candidate.template[leaf.name]
+    candidate = candidate.with_side(leaf.name, side.substitute({**moved, slot(state): slot(leaf.name)}))
+    candidate = candidate.with_side(state, empty.substitute({leaf: variable(state), slot(leaf.name): slot(state)}))
+    roles = {
+        name: Hidden(Role.SLOPE, leaf.name) if hidden == (Role.SLOPE, state) else hidden
+        for name, hidden in candidate.roles.items()
+    }
     terms = (
         term._replace(slot=leaf.name if term.slot == state else term.slot, body=term.body.substitute(moved))
         for term in candidate.terms
@@ -162,6 +168,7 @@ def behind_sensor(candidate: Candidate, state: str, data: Data) -> tuple[Candida
     candidate = replace(
         candidate,
         terms=tuple(terms),
+        roles=roles,
         noise=replace(noise, process={**noise.process, state: _RESTLESS * noise.process[state]}),
         origins={**candidate.origins, leaf.name: origin},
         trail=candidate.trail and candidate.trail.with_copy(variable(state), leaf),
@@ -225,6 +232,12 @@ def sloped(candidate: Candidate) -> frozenset[str]:
         and term.slot in candidate.template.dynamic
         and candidate.is_bare(term.slot)
     )
+
+
+def closed(candidate: Candidate) -> frozenset[str]:
+    """The states whose equation defines another: as their rate, or as what their slow sensor reads."""
+    sensors = (stem for role, stem in candidate.roles.values() if role is Role.SENSED)
+    return sloped(candidate).union(name for name in sensors if time_constant_of(candidate, name))
 
 
 def speeds_of(candidate: Candidate) -> dict[str, str]:

@@ -37,11 +37,11 @@ def _from_version_2(document: Document) -> Document:
     def with_scheme(part: Document) -> Document | None:
         rows, longest = stored(part, _STEPS).values()
         substeps = min(max(math.ceil(dt / longest - 0.05), 1), MAX_SUBSTEPS) if dt and longest else 1
-        return (
-            part | {"parts": {}, "starts": {}, "scheme": Scheme(substeps=substeps)._asdict()}
-            if rows == stride
-            else None
-        )
+        if rows != stride:
+            return None
+        if isinstance(noise := part.get("noise"), dict):
+            part = part | {"noise": noise | {"settling": {}}}
+        return part | {"parts": {}, "starts": {}, "scheme": Scheme(substeps=substeps)._asdict()}
 
     document = _with_equations(document, with_scheme) | {"version": 3}
     if stride > 1:

@@ -208,6 +208,7 @@ def _noise(part: Document, system: System) -> Noise:
         "sensor": dict.fromkeys(system.states, _VARIANCE),
         "start": dict.fromkeys(system.dynamic, _VARIANCE),
         "usual": dict.fromkeys(system.signals + system.inputs, _VALUE),
+        "settling": {str: Between(0, 1)},
     }
     return Noise(**stored(part, shape, "noise"))
 

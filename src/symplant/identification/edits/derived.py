@@ -4,7 +4,7 @@ import functools
 import math
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from enum import Flag, auto
+from enum import IntFlag, auto
 from functools import cached_property, partial
 from typing import NamedTuple
 
@@ -30,13 +30,13 @@ _REFINED = (0.6, 1.6)  # of a screened change: what its estimate may make of it
 _BETWEEN = (0.03, 0.97)  # of the way to the next sample
 
 
-class Use(Flag):
+class Use(IntFlag):
     TERM = auto()  # of any equation
     BESIDE = auto()  # weighted, and added to the source for its readers
     INSTEAD = auto()  # of the source, for its readers
 
 
-ANY_USE = Use.TERM | Use.BESIDE | Use.INSTEAD
+ANY_USE, _AS_IT_IS = Use.TERM | Use.BESIDE | Use.INSTEAD, Use.TERM | Use.INSTEAD
 Maker = Callable[[Candidate, Expr, float], tuple[Candidate, Expr]]  # from the source, and the change's predicted weight
 
 
@@ -77,12 +77,15 @@ class Source:
         standard = self.in_spreads - self.scale.centre / self.scale.spread
         bins = ((standard + _REACH) * (_BINS / _REACH / 2)).astype(np.int64).clip(0, _BINS - 1)
         table = _bends()
-        table = table * np.isfinite(table[:, bins.min() : bins.max() + 1]).all(axis=1, keepdims=True)
+        table = np.where(np.isfinite(table[:, [bins.min(), bins.max()]]).all(axis=1, keepdims=True), table, 0)
+        prices = {name: self._curve_price(name) for name in SHAPES}
         members = [
-            Derived(name, partial(with_curve, name, self.scale, constants), self._curve_price(name))
+            Derived(name, partial(with_curve, name, self.scale, constants), prices[name])
             for name, constants in SCREENED_CURVES
         ]
-        return Group(members, np.take(np.nan_to_num(table), bins, axis=1) + self.in_spreads.astype(np.float32))
+        values = table.take(bins, axis=1, mode="clip")
+        values += self.in_spreads.astype(np.float32)
+        return Group(members, values)
 
     def _curve_price(self, name: str) -> float:
         shape, prices = SHAPES[name], self.prices
@@ -162,13 +165,11 @@ class Source:
         """The input at other shifts, and then between its present shift and the next one on either side."""
         data, leaf, prices = self.survey.data, tap.args[0] if tap.op == DELAY else tap, self.prices
         makers: list[Derived] = []
+        present = {0, *(-other.shift for other in self.survey.taps if other.name == leaf.name)}
         for delay in delays:
-            shifted = variable(leaf.name, -delay)
-            is_new = delay and shifted not in self.survey.taps and self.survey.candidate.template.continuous
+            is_new = delay not in present and self.survey.candidate.template.continuous
             price = 2 * math.log((1 + abs(delay)) / (1 + abs(tap.shift))) + (prices.constant if is_new else 0.0)
-            makers.append(
-                Derived("dead time", partial(_shifted, shifted), price, Use.TERM | Use.INSTEAD, 0, (1.0, 1.0))
-            )
+            makers.append(Derived("dead time", partial(_shifted, leaf.name, delay), price, _AS_IT_IS, 0, (1.0, 1.0)))
         ways = [way for way in (-1, 1) if may_split and tap is leaf and way - tap.shift in range(delays.stop)]
         price = prices.constant + 2 * FUNCTION_NATS
         makers += [
@@ -258,8 +259,8 @@ def _power(power: str, candidate: Candidate, source: Expr, _: float) -> tuple[Ca
     return candidate, call(power, source)
 
 
-def _shifted(leaf: Expr, candidate: Candidate, _: Expr, __: float) -> tuple[Candidate, Expr]:
-    return candidate, leaf
+def _shifted(name: str, delay: int, candidate: Candidate, _: Expr, __: float) -> tuple[Candidate, Expr]:
+    return candidate, variable(name, -delay)
 
 
 def _split(tap: Expr, way: int, dt: float, candidate: Candidate, _: Expr, share: float) -> tuple[Candidate, Expr]:

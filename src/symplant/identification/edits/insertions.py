@@ -26,7 +26,7 @@ from symplant.identification.penalty import Prices
 _EDITS, _OF_A_KIND = 32, 6  # that get an exact gain
 _MOST_PAIRS = 6  # of terms, whose sums are sources
 _LOAD_SHARES, _LOAD_HOPE = (1 / 12, 1 / 50), 3.0  # of the log: the time constants of loads; times their screened gain
-EVERYWHERE = " all readers"
+EVERYWHERE, SENSOR = " all readers", " sensor"
 _LAST = 3  # the stage of edits that rename a measured state
 
 Applier = Callable[[Derived, Use, Candidate, float], Candidate]
@@ -112,14 +112,16 @@ class Insertions:
         needed = np.array([member.states for member in members])[:, None] + [place.states for place in places]
         prices = np.array([member.price for member in members])[:, None] + self._state_prices[needed] + offer.price
         prices -= [place.saving for place in places]
-        kinds = np.flatnonzero([member.kind != before.kind for before, member in pairwise(members)]) + 1
+        firsts = np.flatnonzero([True, *(member.kind != before.kind for before, member in pairwise(members))])
+        shared = np.array([member.uses for member in members])[:, None] & [place.uses for place in places]
         for use in Use:
-            is_open = np.outer([use in member.uses for member in members], [use in place.uses for place in places])
             costs = prices + (0.0 if use is Use.INSTEAD else self.prices.number + self.prices.signal)
-            nets = np.where(is_open, (tied if use is Use.INSTEAD else free) - self.survey.fit.caution * costs, -np.inf)
-            for first, block in zip([0, *kinds], np.split(nets, kinds), strict=True):
-                for column in np.argsort(-block.max(axis=0))[:2].tolist() if block.max(initial=0.0) > 0 else ():
-                    row = first + int(np.argmax(block[:, column]))
+            nets = (tied if use is Use.INSTEAD else free) - self.survey.fit.caution * costs
+            nets = np.where(shared & use.value, nets, -np.inf)
+            bests, edges = np.maximum.reduceat(nets, firsts), np.append(firsts, len(nets))
+            for kind in np.flatnonzero(bests.max(axis=1) > 0).tolist():
+                for column in np.argsort(-bests[kind])[:2].tolist():
+                    row = edges[kind] + int(np.argmax(nets[edges[kind] : edges[kind + 1], column]))
                     make = partial(
                         self._edit, offer, members[row], use, places[column], values[row], costs[row, column]
                     )
@@ -207,12 +209,12 @@ class Insertions:
         template = candidate.template
         is_sensed = (
             name in template.states
-            and candidate.is_bare(name)
+            and (candidate.is_bare(name) or states.time_constant_of(candidate, name) is not None)
             and not any(each.shift for each in candidate.memory if each.name == name)
         )
         if is_sensed and name not in template.quaternion:
             gains = {self.survey.line_of(name, is_reading=True): np.ones(len(source.course))}
-            places.append(Place("sensor", gains, Use.INSTEAD, partial(_sensed, self.survey, name, source), 1, _LAST))
+            places.append(Place(SENSOR, gains, Use.INSTEAD, partial(_sensed, self.survey, name, source), 1, _LAST))
         return _Offer(leaf, source, groups, places, partial(_given, signal))
 
     def _of_pairs(self) -> Iterator[_Offer]:

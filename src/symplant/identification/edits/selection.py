@@ -49,8 +49,10 @@ def _columns(fit: Fit, edits: Sequence[Edit], gram: Floats) -> _Columns:
     return _Columns(gram, units, left, bounds, fit.caution * np.array([edit.price for edit in edits]))
 
 
-def best_of_each_kind(fit: Fit, edits: Sequence[Edit], gram: Floats, plainest: Hashable) -> list[Candidate]:
-    """The best first. Where a kind has an edit at the `plainest` place, that is taken."""
+def best_of_each_kind(
+    fit: Fit, edits: Sequence[Edit], gram: Floats, plainest: Hashable, other: Hashable
+) -> list[Candidate]:
+    """The best first. Where a kind has an edit at the `plainest` place, that is taken. Two more are at the `other`."""
     _, units, left, bounds, costs = _columns(fit, edits, gram)
     weights, gains = _best_weights(left, bounds)
     order = np.argsort(costs - _in_logarithm(fit, gains)).tolist()
@@ -58,10 +60,11 @@ def best_of_each_kind(fit: Fit, edits: Sequence[Edit], gram: Floats, plainest: H
     for place in order:
         if edits[places.setdefault(edits[place].kind, place)].place != plainest == edits[place].place:
             places[edits[place].kind] = place
+    others = [place for place in order if edits[place].place == other][:2]
     weights /= units[len(fit.estimate.system.parameters) : -1]
     return [
         _applied(fit.candidate, [(edits[place], weights[place])])
-        for place in dict.fromkeys([order[0], *places.values()])
+        for place in dict.fromkeys([order[0], *others, *places.values()])
     ]
 
 

@@ -19,7 +19,7 @@ from symplant.identification.mechanisms import with_drives, with_kinematics
 from symplant.identification.penalty import menu_price
 from symplant.identification.problem import Problem
 from symplant.identification.rigid_body import with_rigid_body
-from symplant.identification.starts import linear, paths, subspace
+from symplant.identification.starts import bodies, cascades, linear, paths, subspace
 from symplant.identification.stops import with_end_stops
 from symplant.identification.weak_form import SAMPLES, WeakForm, rate_of, sparse_fit
 from symplant.statespace.mechanics import MOST_COUPLED
@@ -190,6 +190,7 @@ class Field:
         if (found := paths.paths_of(first, data, choices)) is not None:
             yield paths.in_parallel(first, data, found)
             yield paths.in_series(first, data, found, delays)
+        yield from cascades.cascades(first, data, delays)
         is_direct = [
             problem.loops[name].acts_at_once and not delays[name] and name in open_delays for name in data.inputs
         ]
@@ -210,6 +211,8 @@ class Field:
                 yield linear.in_slopes(first, model, taps, data)
                 if any(is_direct) and len(model.A) != len(large.A):
                     yield linear.in_modes(first, model, taps, data)  # an output with a slope cannot read an input
+        if first.template.continuous:
+            yield from bodies.bodies(first, models, taps, data)
         if linear.has_alternating_modes(large) and brief.allows_discrete and first.template.continuous:
             first = replace(self._centred(history.delayed(brief.first(problem, False), delays)), terms=())
         yield linear.in_modes(first, large, taps, data)

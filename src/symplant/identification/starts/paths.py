@@ -35,7 +35,7 @@ def paths_of(first: Candidate, data: Data, delays: Mapping[str, list[int]]) -> d
     inputs = {name: data.filled_column(variable(name)) - first.origins[name] for name in delays}
     banks = {name: _bank(data, course, lags, delays[name]) for name, course in inputs.items() if course.std() > 0}
     for name, output in zip(data.states, filled(data).T, strict=True):
-        chosen, weights = _chosen(banks, output - output.mean())
+        chosen, weights = chosen_responses(banks, output - output.mean())
         found[name] = []
         for (source, place), weight in zip(chosen.items(), weights.tolist(), strict=True):
             (delay, lag), spread = divmod(place, len(lags)), inputs[source].std()
@@ -97,7 +97,7 @@ def _bank(data: Data, course: Floats, lags: Floats, delays: list[int]) -> np.nda
     return bank - bank.mean(axis=1, keepdims=True)
 
 
-def _chosen(banks: Mapping[str, np.ndarray], target: Floats) -> tuple[dict[str, int], Floats]:
+def chosen_responses(banks: Mapping[str, np.ndarray], target: Floats) -> tuple[dict[str, int], Floats]:
     """Each input in turn takes its response that best explains what the others leave."""
     chosen: dict[str, int] = {}
     unit = float(target.std()) or 1.0
