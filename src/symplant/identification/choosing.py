@@ -153,7 +153,12 @@ class Chooser:
             return finalist.fit()
         search = search.within(step.caution)
         plain = plainest(search, candidates, step.caution, self._budget(_FOR_SIMPLIFYING))
-        polished, rough = self._best_from(search, [plain]), finalist.fit()
+        if search.criterion.memory:
+            # Its race has taken the terms that it can tell from chance.
+            polished = search.problem.fit(plain, search.criterion, ROUGH) if plain else None
+        else:
+            polished = self._best_from(search, [plain])
+        rough = finalist.fit()
         if polished is None or rough is None or finalist.judge is None:
             return polished or rough
         before, after = (finalist.judge.loss(fit, fit.optimism) for fit in (rough, polished))

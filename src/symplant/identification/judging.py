@@ -19,7 +19,7 @@ from symplant.statespace.system import System
 
 _MEMORY_SHARE, _HORIZON_SHARE = 1 / 12, 1 / 3  # of the log
 _FOR_FREE_RUN = 0.25  # of the level. Such a run shows slow flaws, but it is one draw of them
-_FOLLOWING = 0.25  # of a signal's deviation
+_FOLLOWING = 0.5  # of a signal's deviation: the inputs alone then tell three quarters of its variance
 _RUNS_OFF = 100.0  # puts such a model behind all others
 _FOR_SIZE = 0.15  # so a model of twice the price has to have an RMSE that is 5% lower
 

@@ -24,6 +24,7 @@ from symplant.identification.finishing import (
     SLIPS,
     Final,
     alternative,
+    as_fitted,
     hidden_ranges,
     in_simulation,
     on_all_rows,
@@ -212,6 +213,11 @@ class Pipeline:
             if not (final and judge.level(final.tracking.system, with_start_noise(final.tracking)) < before + _WORSE):
                 slow = replace(problem.likelihood, memory=judge.memory)
                 final = in_simulation(problem, plain, slow, self.brief.settings.jobs, keeps_constants=True) or final
+        # The search's integrator has run these constants, even if the finer one gives up.
+        if final is None and (
+            found := (rough := replace(problem, may_be_stiff=False)).as_it_is(plain, rough.likelihood)
+        ):
+            final = as_fitted(rough, found, rough.likelihood)
         if final is None:
             raise self._failure()
         return final

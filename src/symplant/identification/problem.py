@@ -12,6 +12,7 @@ from symplant.base.workers import Deadline
 from symplant.estimation.data import Data
 from symplant.estimation.from_rest import Trail, from_rest
 from symplant.estimation.gauss_newton import Bounds, Constraints, bounds_of
+from symplant.estimation.lanes.filter import Filter
 from symplant.estimation.likelihood import Likelihood, Point
 from symplant.estimation.noise import Noise
 from symplant.estimation.optimiser import Effort, Estimate, Tuning, maximised
@@ -224,6 +225,9 @@ class Problem:
             cost, has_converged = found.cost, found.has_stopped
             if criterion.memory and cost < math.inf:
                 cost -= _gain_of_sensors(found, predictions)
+                # A filter that has stayed or become quicker than it should be has that much smaller errors.
+                excess = _quickness(found.filter, found.point.variances[-len(data.states) :]) * criterion.memory
+                cost += float(is_scored.sum(axis=0) @ np.log(np.maximum(excess / _SLOW_ENOUGH, 1.0)))
         else:
             point, cost, has_converged, predictions = simulated(
                 likelihood, point, criterion.windows, criterion.weights, effort, steps
@@ -280,12 +284,17 @@ def _slowed(likelihood: Likelihood, point: Point, noise: Noise, memory: int) -> 
         cost, point = likelihood.evaluate(point._replace(variances=np.append(process, sensors)))
         if not cost < math.inf:
             break
-        weights = np.quantile(source.weights[:: 1 + len(data) // 200], 0.75, axis=0)
-        excess = max(memory * float(np.max((1 - sensors * weights**2) * (weights > 0))) / 2, 1.0)
+        excess = max(memory * float(np.max(_quickness(source, sensors))), 1.0)
         process /= excess**power
         if excess < _SLOW_ENOUGH:
             break
     return point._replace(variances=np.append(process, sensors))
+
+
+def _quickness(source: Filter, sensors: Floats) -> Floats:
+    """For each signal, one over the rows in which the filter follows its readings."""
+    weights = np.quantile(source.weights[:: 1 + len(source.data) // 200], 0.75, axis=0)
+    return np.asarray((1 - sensors * weights**2) * (weights > 0) / 2)
 
 
 def _gain_of_sensors(found: Estimate, predictions: Predictions) -> float:

@@ -22,7 +22,7 @@ _NEAR = 10  # prices of a constant, that a rival which explains the log too may 
 _HOPE = 2.0  # times its last gain: what a climb may still gain
 _FOR_OUTSIDERS = 0.5  # of the budget: the claim up to which a climb without such hope goes on
 _ONCE_EXPLAINED = 0.15  # and the same, once the leader explains the log
-_LEAST_SHARE = 0.15  # of the budget, that a climb may use whatever the others have
+_MOST_ASSURED = 7  # each climb may use an equal share of the budget whatever the others have, but as one of so many
 _TO_FINISH = 0.3  # of the budget, that the leader may go beyond it
 _BEFORE_REGROWING, _FEW_BENDS = 0.6, 4
 _STEEPNESS = 1.3  # the power of its rank, by which a climb's share of the work falls
@@ -107,7 +107,10 @@ def _going_on(search: Search, climbs: Sequence[Climb], budget: float) -> list[Cl
         is_near = climb.last.is_adequate and search.score(climb.last, caution) < best + _NEAR * for_a_constant
         if is_near or (leader.last.candidate.loads and climb.pace == math.inf):
             is_needless = False
-        allowed = max(left + (_TO_FINISH * budget if climb is leader else 0.0), _LEAST_SHARE * budget - climb.work)
+        allowed = max(
+            left + (_TO_FINISH * budget if climb is leader else 0.0),
+            budget / max(len(climbs), _MOST_ASSURED) - climb.work,
+        )
         is_affordable = work.of_round(climb.last.candidate, len(search.problem.data)) < allowed
         may_go_on = is_affordable and (is_hopeful or climb is leader or claim < for_outsiders)
         if may_go_on and not (climb.is_over or is_needless or _follows(climb, climbs[: rank - 1])):

@@ -23,7 +23,7 @@ from symplant.statespace.system import System
 # Times a signal's range: a free run that is further off has lost the log. The integral of a small error can do that,
 # but only equations that blow up go further than the second.
 _LOST, _BLOWN_UP = 10.0, 1e5
-_STRESS = 1.3
+_STRESS, _ONSET = 1.3, 0.25  # times the inputs' swings; the share of a recording in which they grow to that
 _HORIZON_UNDER_FEEDBACK = 16  # rows; the controller's answer to a disturbance would flatter a longer simulation
 _LEAD = 20  # rows, from which a filter has its hidden states
 
@@ -89,11 +89,15 @@ class Validation:
 
     @cached_property
     def _stressed(self) -> Data:
+        """With wider swings in each recording. They grow gradually, since a jump would jolt a stiff servo."""
         data = self.problem.likelihood.data
         values = data.values.copy()
         for column in (values[:, data.names.index(name)] for name in self.problem.controls if name not in data.periods):
-            low, middle = np.nanmin(column), np.nanmean(column)
-            column[:] = np.maximum(middle + _STRESS * (column - middle), low if low >= 0 else -np.inf)
+            lowest = low if (low := np.nanmin(column)) >= 0 else -np.inf
+            for first, last in zip(*data.stretches, strict=True):
+                piece = column[first : last + 1]
+                factors = np.interp(np.arange(len(piece)), [0, _ONSET * len(piece)], [1, _STRESS])
+                piece[:] = np.maximum(np.nanmean(piece) + factors * (piece - np.nanmean(piece)), lowest)
         return replace(data, values=values)
 
     def horizon(self, fit: Fit) -> int:

@@ -40,7 +40,7 @@ def of_screening(candidate: Candidate, rows: int) -> float:
 
 def of_round(candidate: Candidate, rows: int) -> float:
     """A screening and a few estimates."""
-    return of_screening(candidate, rows) + 15 * of_step(candidate, rows)
+    return of_screening(candidate, rows) + 25 * of_step(candidate, rows)
 
 
 def of_evolving(candidate: Candidate) -> float:
