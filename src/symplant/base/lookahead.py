@@ -106,7 +106,9 @@ class Lookahead(Generic[Result]):
                 with self._changed:
                     while self._is_open and (key := self._take()) is None:
                         self._changed.wait()
-                    running = process.submit(_made, self._foreseen[key])  # this raises once the block has ended
+                    if not self._is_open:
+                        return
+                    running = process.submit(_made, self._foreseen[key])
                 result = running.result()
                 with self._changed:
                     self._results[key] = result

@@ -21,6 +21,7 @@ _MOST_LAGS, _UNSEEN_BODIES = 3, 2
 _FOR_A_STATE = 0.05  # in the logarithm of the squared error
 _SWINGING = 0.8  # the damping ratio below which a pair of poles is taken for a body
 _QUICKEST = 1.0  # rows
+_FAINT = 0.03  # of an output's deviation: a smaller mode is the noise's
 
 
 class _Lag(NamedTuple):
@@ -66,10 +67,12 @@ def _peeled(model: LinearModel, data: Data) -> Iterator[tuple[LinearModel, list[
     seen = np.abs(readings / data.deviations[:, None]) ** 2
     driven = np.abs(drives * np.nanstd(data.applied, axis=0)).T ** 2
     shares = np.vstack([part / (part.sum(axis=0) + 1e-300) for part in (seen, driven)])
+    modes = np.linalg.solve(shapes, model.states.T)
+    sizes = np.sqrt(seen.max(axis=0)) * modes.std(axis=1)
     count, found = len(seen), list[list[_Lag]]()
     for preference in (1.1, 1 / 1.1):
         claims, lags = shares * np.where(np.arange(len(shares)) < count, preference, 1.0)[:, None], []
-        for mode in sorted(np.flatnonzero(~is_swing), key=lambda mode: -abs(poles[mode])):
+        for mode in sorted(np.flatnonzero(~is_swing & (sizes > _FAINT)), key=lambda mode: -sizes[mode]):
             rows = -1 / np.log(np.clip(abs(poles[mode]), 1e-9, 1 - 1 / len(data)))
             if claims[port := int(np.argmax(claims[:, mode])), mode] > 0 and poles[mode].real > 0 and rows > _QUICKEST:
                 lags.append(_Lag(port, float(rows)))
@@ -77,7 +80,6 @@ def _peeled(model: LinearModel, data: Data) -> Iterator[tuple[LinearModel, list[
         if lags and lags not in found:
             found.append(lags)
     kept = np.flatnonzero(is_swing & (poles.imag > 0))
-    modes = np.linalg.solve(shapes, model.states.T)[kept]
     for lags in found:
         factors = np.ones((len(shares), len(kept)), complex)
         for port, rows in lags:
@@ -91,7 +93,7 @@ def _peeled(model: LinearModel, data: Data) -> Iterator[tuple[LinearModel, list[
             A=np.block([[swing.real, -swing.imag], [swing.imag, swing.real]]),
             B=np.vstack([inner.real, inner.imag]),
             C=2 * np.hstack([outer.real, -outer.imag]),
-            states=np.vstack([modes.real, modes.imag]).T,
+            states=np.vstack([modes[kept].real, modes[kept].imag]).T,
         )
         yield core, lags
 
