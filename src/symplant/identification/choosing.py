@@ -157,7 +157,9 @@ class Chooser:
             # Its race has taken the terms that it can tell from chance.
             polished = search.problem.fit(plain, search.criterion, ROUGH) if plain else None
         else:
-            polished = self._best_from(search, [plain])
+            # Plain terms may take the place of several others. More of them would only lengthen a series.
+            most = len(plain.system.parameters) if plain and step.is_adequate else np.inf
+            polished = self._best_from(search, [plain], most)
         rough = finalist.fit()
         if polished is None or rough is None or finalist.judge is None:
             return polished or rough
@@ -189,9 +191,11 @@ class Chooser:
     def _breaks_priors(self, fit: Fit) -> bool:
         return bool(self.validation.problem.priors.check(fit.estimate.system.numeric, fit.estimate.noise.usual).broken)
 
-    def _best_from(self, search: Search, starts: Sequence[Candidate | None]) -> Fit | None:
+    def _best_from(self, search: Search, starts: Sequence[Candidate | None], most: float = np.inf) -> Fit | None:
+        """With at `most` so many constants."""
         climbs = self._raced(search, starts, _FOR_TIDYING * len(starts))
-        return search.problem.fit(climbs[0].last.candidate, search.criterion, AS_IT_IS) if climbs else None
+        steps = [step for step in climbs[0].path if len(step.candidate.system.parameters) <= most] if climbs else []
+        return search.problem.fit(steps[-1].candidate, search.criterion, AS_IT_IS) if steps else None
 
 
 def _best_steps(climbs: Sequence[Climb], count: int) -> list[Step]:
