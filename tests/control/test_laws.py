@@ -12,8 +12,9 @@ from tracked import DIAL, HEATER, closed_loop, designed
 import symplant
 from symplant import Model, SymplantError, SymplantWarning, design_controller, distill
 from symplant.control.tracking.linear import riccati
+from symplant.control.tracking.scenarios import Scenario
 from symplant.control.tracking.task import InputLimits, StateGoal, TrackingTask
-from symplant.control.tracking.verdict import Verdict
+from symplant.control.tracking.verdict import Run, Verdict
 from symplant.expr import variable
 from symplant.expr.calculus import jacobian
 from symplant.expr.program import Program
@@ -28,6 +29,8 @@ BALANCING = {
     "states": {"position": {"goal": 0, "tolerance": 0.05}, "angle": {"goal": np.pi, "tolerance": 0.05}},
     "inputs": {"force": {"range": [-10, 10]}},
 }
+VOLTS = {"voltage": {"range": [-2, 2]}}
+LOADED = (Run(Scenario("under a load", load={"u": 0.1})),)
 MASS = Model.from_equations(["next(x) = x + 0.1*v", "next(v) = 0.9*v - 0.05*x + 0.2*u"], inputs="u")
 
 
@@ -61,7 +64,7 @@ def test_the_first_inputs_of_mpc_are_those_of_a_general_optimiser(seed):
     )
     control = design_controller(SWINGING, task, "mpc").controller()
     found = control(start, {"x": goals}, last)
-    assert cost(control.law.plan[:horizon, 4:6].ravel()) == pytest.approx(best.fun, rel=2e-3)
+    assert cost(control.law.plans.plan[:horizon, 4:6].ravel()) == pytest.approx(best.fun, rel=2e-3)
     assert found == pytest.approx(best.x[:2], abs=0.03)
 
 
@@ -159,7 +162,8 @@ def test_a_value_function_lets_a_short_horizon_swing_the_pendulum_up(swing_up, t
         "starts": [{"angle": 0, "speed": 0}],
     }
     with pytest.warns(SymplantWarning, match="angle does not settle"):
-        design_controller(pendulum(), task | {"terminal": "none"}, "mpc")
+        states = {name: {key: entry[key] for key in ("goal", "tolerance")} for name, entry in task["states"].items()}
+        design_controller(pendulum(), task | {"states": states, "inputs": VOLTS, "terminal": "none"}, "mpc")
     design = design_controller(pendulum(), task | {"terminal": "value"})
     states, _ = closed_loop(design.controller(), pendulum(), [0, 0], 80)
     assert np.cos(states[-30:, 0]).max() < np.cos(np.pi - 0.1)
@@ -199,12 +203,11 @@ def test_the_figures_of_a_known_run():
     states = np.array([0, 0.5, 1.3, 1.05, 1, 1, 1, 1, 1, 1, 1, 1.2, 1.2, 1.1, 1.1, 1.1, 1, 1, 1.03, 1.06, 1.06])
     inputs = np.array([2.0] * 5 + [1] * 12 + [1.1, 1, 1.1])
     runs = np.zeros(1, int)
-    verdict = Verdict(task, ("x",), (0.0,), states[None, :, None], inputs[None, :, None], runs, runs > 0, 10, 0.5, "")
+    verdict = Verdict(task, ("x",), (0.0,), states[None, :, None], inputs[None, :, None], runs, LOADED, 10, 0.5)
     figures = verdict.to_dict()
-    assert figures.pop("shortfall") == "x passes its limits by 0.05" and (
-        figures.pop("runs"),
-        figures.pop("steps"),
-    ) == (1, 20)
+    assert figures.pop("shortfall") == "x passes its limits by 0.05 (under a load)"
+    others = [figures.pop(key) for key in ("runs", "steps", "worst_run", "notes", "delay_margin")]
+    assert others == [1, 20, "under a load", [], {}]
     wanted = {"overshoot": 0.3, "settling_time": 1.5, "load_error": 0.2, "offset": 0.05, "limit_excess": 0.05}
     assert {key: next(iter(own.values())) for key, own in figures.items()} == pytest.approx(
         wanted | {"activity": 0.05, "time_at_limits": 0.25}
@@ -216,7 +219,7 @@ def test_an_input_that_jumps_between_its_limits_is_no_success():
     inputs, runs = np.resize([1.0, -1.0], (1, 20, 1)), np.zeros(1, int)
     assert (
         "u jumps about at its limits for 100%"
-        in Verdict(task, ("x",), (0.0,), np.zeros((1, 21, 1)), inputs, runs, runs > 0, 10, 1, "").shortfall
+        in Verdict(task, ("x",), (0.0,), np.zeros((1, 21, 1)), inputs, runs, LOADED, 10, 1).shortfall
     )
 
 

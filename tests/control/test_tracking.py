@@ -24,6 +24,7 @@ def with_gain(gain):
 
 
 @every_method
+@pytest.mark.filterwarnings("ignore:a state is beyond")  # on its model, the strong heater seems about to pass it
 @pytest.mark.parametrize(("gain", "load"), [(0.9, -15.0), (1.35, 0.0), (0.6, 5.0)])
 def test_a_wrong_gain_and_a_steady_load_leave_no_offset(method, gain, load):
     states, inputs = closed_loop(designed("heater", method).controller(), with_gain(gain), COLD, 500, load=load)
@@ -88,9 +89,9 @@ def test_until_the_first_reading_the_inputs_are_the_mildest(method):
 
 @every_method
 def test_one_wild_reading_hardly_moves_the_inputs(method):
-    _, inputs = closed_loop(
-        designed("heater", method).controller(), HEATER, [50, 56, 40, 40], 60, lambda step, T: T + 300 * (step == 40)
-    )
+    control = designed("heater", method).controller()
+    with pytest.warns(SymplantWarning, match="cannot have produced"):
+        _, inputs = closed_loop(control, HEATER, [50, 56, 40, 40], 60, lambda step, T: T + 300 * (step == 40))
     assert inputs == pytest.approx(40, abs=0.2)
 
 
@@ -99,7 +100,7 @@ def test_outside_the_models_domain_the_inputs_stay_within_their_limits_and_it_re
     model = Model.from_equations("next(x) = x - 0.2*log(x) + 0.1*u", inputs="u", dt=1)
     task = {"states": {"x": {"goal": 2, "tolerance": 0.02}}, "inputs": {"u": {"range": [-2, 4], "rate": 0.5}}}
     control = design_controller(model, task, method).controller()
-    with pytest.warns(SymplantWarning, match="no longer finite|no finite answer"):
+    with pytest.warns(SymplantWarning, match="no longer finite|no finite answer|cannot have produced"):
         states, inputs = closed_loop(control, model, [2], 150, lambda step, x: x - 9 * (5 <= step < 12))
     assert np.abs(np.diff(inputs, axis=0)).max() <= 0.5 + 1e-9 and -2 <= inputs.min() <= inputs.max() <= 4
     assert states[-1] == pytest.approx(2, abs=1e-3) and not control.status
@@ -247,7 +248,7 @@ def test_a_goal_beyond_the_inputs_reach_is_reported():
         ({"horizn": 9}, "did you mean 'horizon'"),
         ({"terminal": "lq"}, "did you mean 'lqr'"),
         ({"terminal": "value"}, "states.T needs a range"),
-        ({"states": {"T": {"limits": [0, 80]}}}, "needs a goal for at least one state"),
+        ({"states": {"T": {"noise": 0.1}}}, "needs a goal for at least one state"),
         ({"states": {"t": {"goal": 50}}}, "states.t of the task is not in the model"),
         ({"states": {"T": {"goal": 90, "limits": [0, 80]}}}, "outside its limits"),
         ({"states": {"T": {"goal": 50, "limits": [80]}}}, r"must be \[low, high\]"),

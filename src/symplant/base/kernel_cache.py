@@ -39,7 +39,7 @@ def _source_digest() -> str:
     """Of the files with kernels, and of those from which they take constants."""
     package = Path(__file__).parent.parent
     sources = {path: path.read_bytes() for path in package.rglob("*.py")}
-    used = {package / "base" / name for name in ("compiling.py", "quick_compiling.py", "lanes.py")}
+    used = {package / "base" / name for name in ("compiling.py", "quick_compiling.py", "lanes.py", "packing.py")}
     for path, source in sources.items():
         if re.search(rb"from symplant\.base\.compiling import", source):
             modules = re.findall(r"from symplant\.(?!base)([\w.]+) import", source.decode())

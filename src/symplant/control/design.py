@@ -21,7 +21,7 @@ from symplant.control.protocol import Design, Plant, Runs
 from symplant.control.task import Task, TaskLike
 from symplant.control.tracking import controller as tracking
 from symplant.control.tracking.design import design_tracker, value_task
-from symplant.control.tracking.task import TrackingTask, tracking_task, value_keys
+from symplant.control.tracking.task import TrackingTask, check_honoured, tracking_task, value_keys
 from symplant.model.model import Model
 from symplant.search.runner import method_named
 
@@ -131,10 +131,7 @@ def _tracker(
     model: Model, table: Mapping[str, Any], task: TrackingTask, settings: Settings
 ) -> tracking.TrackingController:
     method = settings.method if settings.method in tracking.METHODS else "mpc"
-    if "reward" in table:
-        warn(f"{method} makes no use of the task's reward; its cost comes from the goals, their tolerances and weights")
-    if task.terminal == "value" and method != "mpc":
-        raise SymplantError(f'terminal = "value" is a cost of mpc, and not of {method}')
+    check_honoured(table, task, method)
     design = design_tracker(model, task, method)
     if task.terminal != "value":
         return design

@@ -22,12 +22,13 @@ from symplant.control.feedback import StateFeedback
 from symplant.control.formula_policy import FormulaPolicy
 from symplant.control.probing import reward_span
 from symplant.control.protocol import Design, Runs
+from symplant.control.realtime.loop import KNOWS_INPUTS
 from symplant.control.symbolic.fitting import Fitter
 from symplant.control.tracking.controller import FORMULA, TrackingController
-from symplant.control.tracking.frequency import LOAD
 from symplant.control.tracking.linear import USUAL_STEP
 from symplant.control.tracking.running import Running
 from symplant.control.tracking.trials import Trial
+from symplant.control.tracking.verdict import Run
 from symplant.expr import Expr, number, simplify
 from symplant.expr.program import Program
 
@@ -71,6 +72,10 @@ def distill_and_test(controller: Design, settings: Settings) -> tuple[Design, Ru
     """`distill`, with the closed-loop runs on the model."""
     if not isinstance(controller, TrackingController | StateFeedback):
         raise SymplantError(f"distill takes a result of design_controller, not {type(controller).__name__}")
+    if isinstance(controller, TrackingController):
+        entries = controller.task.inputs.values()
+        if not controller.task.goals or any(entry.measured or entry.levels or entry.price for entry in entries):
+            raise SymplantError("a formula cannot honour a band without a goal, measured inputs, levels or prices")
     teacher = _Tracking(controller) if isinstance(controller, TrackingController) else _Rewarded(controller)
     fitter, random = Fitter(teacher.axes, settings.parameters, settings.search), np.random.default_rng(settings.seed)
     iterates, driver = [fitter.zero] * len(controller.inputs), cast(Design, controller)
@@ -175,7 +180,8 @@ class _Tracking:
         at_target = Program.compile(formulas, own.deviations)(np.zeros((len(self.axes), 1)))[:, 0].tolist()
         centred = tuple(simplify(formula - offset) for formula, offset in zip(formulas, at_target, strict=True))
         nothing = np.empty((0, 0))
-        tuning = replace(own.tuning, formulas=centred, gain=nothing, tail=nothing, loops={}, margins={}, value=None)
+        tuning = replace(own.tuning, formulas=centred, gain=nothing, tail=nothing, value=None)
+        tuning = replace(tuning, loops={}, feedforward={}, margins={}, delay_margins={})
         return TrackingController(replace(own, task=replace(own.task, terminal="lqr"), tuning=tuning), FORMULA)
 
     def answers(self, driver: Any, random: np.random.Generator) -> _Answers:
@@ -185,17 +191,22 @@ class _Tracking:
         def watch(running: Running) -> None:
             """Two more controllers see what this one saw: the teacher, and one that shows what a formula is given."""
             if running not in shadows:
+                # A governor would give each of them a target of its own, so they go without.
                 shadows[running] = [
-                    Running(each.assembly, each.method, is_quiet=True) for each in (self.teacher, blank)
+                    Running(
+                        replace(each.assembly, tuning=replace(each.assembly.tuning, look_ahead=0)), each.method, True
+                    )
+                    for each in (self.teacher, blank)
                 ]
-            last = running.loop.filter.estimate[own.dynamics.previous]
-            if np.isfinite(last).all():
-                inputs, _ = (each(running.loop.filter.readings, None, last) for each in shadows[running])
+            last, reference = running.loop.filter.estimate[own.dynamics.previous], running.loop.goals.reference
+            if np.isfinite([*last, *reference]).all():
+                for shadow in shadows[running]:
+                    shadow.loop.inputs[:], shadow.loop.flags[KNOWS_INPUTS] = last, 1
+                goal = dict(zip(own.task.goals, reference, strict=True))
+                inputs, _ = (shadow(running.loop.filter.readings, goal) for shadow in shadows[running])
                 loop = shadows[running][1].loop
-                low, high = (
-                    np.maximum(loop.low, last - loop.largest_moves),
-                    np.minimum(loop.high, last + loop.largest_moves),
-                )
+                low = np.maximum(loop.actuators.low, last - loop.actuators.largest_moves)
+                high = np.minimum(loop.actuators.high, last + loop.actuators.largest_moves)
                 margin = 1e-3 * (high - low)
                 sides = 1.0 * (inputs > high - margin) - (inputs < low + margin)
                 rows.append((loop.deviation.copy(), inputs - loop.steady[len(self.axes) :], sides))
@@ -211,15 +222,16 @@ class _Tracking:
         """The integrated absolute error, in tolerances. A limit that is broken counts against it heavily."""
         runs, task = self._runs(design, np.array([0.25, 1.0, 2.0])), self.teacher.task
         error = sum(np.abs(errors).mean() / task.states[name].tolerance for name, errors in runs.errors.items())
-        limits = self.teacher.assembly.state_limits
-        beyond = sum(excess / limits[name][2] for name, excess in runs.limit_excess.items())
+        widths = {limit.name: limit.width for limit in self.teacher.assembly.limits}
+        beyond = sum(excess / widths[name] for name, excess in runs.limit_excess.items())
         return float(np.nan_to_num(error * (1 + 20 * beyond), nan=np.inf, posinf=np.inf))
 
     def _runs(self, design: TrackingController, sizes: Floats, watch: Any = None) -> Any:
         trial, own = Trial(design.assembly, design.method), self.teacher.assembly
         starts = [trial.steady_starts(USUAL_STEP * size) for size in sizes] + [trial.task_starts()]
         noise = np.sqrt([own.tuning.sensor[name] for name in own.model.states])
-        return trial.run([(own.model, np.vstack(starts))], min(own.task.steps or 1, 600), noise, LOAD, watch)
+        runs = [Run(scenario) for scenario in trial.loaded(np.vstack(starts))]
+        return trial.run([(own.model, runs)], min(own.task.steps or 1, 600), noise, watch)
 
 
 def _nearness(axes: tuple[Axis, ...], points: Floats) -> Floats:

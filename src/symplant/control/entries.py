@@ -9,7 +9,7 @@ from typing import Any, TypeVar
 import numpy as np
 
 from symplant.base.documents import read_toml
-from symplant.base.errors import SymplantError, about, is_finite_number, shown, suggest
+from symplant.base.errors import SymplantError, about, check_count, is_finite_number, shown, suggest
 
 LARGEST_END = 1e60  # of a range; its inverse is the least width
 _LEAST_RELATIVE_WIDTH = 1e-9  # of a range, so that its points differ by more than rounding
@@ -34,14 +34,16 @@ def section_of(table: Mapping[str, Any], section: str, example: str) -> Mapping[
     return entries
 
 
-def starts_of(entries: Any, states: Collection[str]) -> tuple[Mapping[str, float], ...]:
+def starts_of(entries: Any, states: Collection[str], optional: Collection[str] = ()) -> tuple[Mapping[str, float], ...]:
     if not is_list(entries):
         raise SymplantError(f"starts must be a list of tables, such as [{{ x = 0, v = 0 }}], not {shown(entries)}")
     for place, entry in enumerate(entries, 1):
         check_keys(entry, states, f"start {place}")
-        if missing := [name for name in states if name not in entry]:
+        if missing := [name for name in states if name not in entry and name not in optional]:
             raise SymplantError(f"start {place} has no value for {missing[0]!r}")
-    return tuple({name: number_of(entry[name], f"{name} in a start") for name in states} for entry in entries)
+    return tuple(
+        {name: number_of(entry[name], f"{name} in a start") for name in states if name in entry} for entry in entries
+    )
 
 
 def range_of(entry: Mapping[str, Any], where: str) -> tuple[float, float]:
@@ -55,6 +57,22 @@ def range_of(entry: Mapping[str, Any], where: str) -> tuple[float, float]:
     if high - low < max(_LEAST_RELATIVE_WIDTH * size, 1 / LARGEST_END):
         raise SymplantError(f"{where}.range is too narrow to divide; widen it, or measure from an origin within it")
     return low, high
+
+
+def levels_of(entry: Any, where: str, usual: int, most: int) -> tuple[float, ...]:
+    """Those that are listed, or so many over the range."""
+    levels = entry.get("levels", usual)
+    if is_list(levels):
+        listed = tuple(sorted({number_of(level, f"{where}.levels") for level in levels}))
+        low, high = range_of(entry, where) if "range" in entry else (-math.inf, math.inf)
+        if not listed or listed[0] < low or listed[-1] > high:
+            raise SymplantError(f"{where}.levels must list at least one value, and none outside the range")
+        return listed
+    check_count(f"{where}.levels", levels, 2, most)
+    low, high = range_of(entry, where)
+    # Rounding makes the level 0.3 equal 0.3, and the middle of a symmetric range exactly 0.
+    inside = np.round(np.linspace(low, high, levels)[1:-1], 13 - math.ceil(math.log10(high - low))) + 0.0
+    return (low, *inside.tolist(), high)
 
 
 def rising(entries: Any, where: str) -> tuple[float, ...]:

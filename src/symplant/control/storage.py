@@ -7,6 +7,7 @@ import numpy as np
 from symplant.base.documents import Document, check_version, stored
 from symplant.base.errors import SymplantError, shown
 from symplant.base.shapes import Nullable
+from symplant.control.closed_loop import MAX_STEPS
 from symplant.control.feedback import StateFeedback
 from symplant.control.formula_policy import FormulaPolicy
 from symplant.control.formulas import stored_formula
@@ -16,6 +17,7 @@ from symplant.control.policy import Policy
 from symplant.control.process import Process
 from symplant.control.protocol import VERSION, Design
 from symplant.control.task import Task
+from symplant.control.tracking.protection import MAX_LOOK_AHEAD
 from symplant.control.tracking.storage import tracker_from_document
 from symplant.model.model import Model, model_from_document
 from symplant.statespace.schemes import Scheme
@@ -29,10 +31,24 @@ def design_from_document(document: Document) -> Design:
         return _policy(model, document)
     tuning = stored(document["tuning"], dict, "tuning")
     if document["version"] == 2:
-        tuning = tuning | {"scheme": Scheme(substeps=tuning.get("substeps", 0))._asdict()}
+        tuning = _tuning_of_version_2(tuning, task)
     terminal = stored(tuning, {"value": Nullable(dict)}, "tuning")["value"]
     value = terminal and _policy(model, terminal)
     return tracker_from_document(model, task, method, tuning, value if isinstance(value, Policy) else None)
+
+
+def _tuning_of_version_2(tuning: Document, task: Document) -> Document:
+    """It had no governor. A task with limits gets one that looks as far ahead as its runs took to settle."""
+    states = stored(task, {"states": {str: dict}, "steps": range(1, MAX_STEPS + 1)}, "task")["states"]
+    is_governed = any("limits" in entry for entry in states.values())
+    return tuning | {
+        "scheme": Scheme(substeps=tuning.get("substeps", 0))._asdict(),
+        "look_ahead": min(task["steps"] // 2, MAX_LOOK_AHEAD) if is_governed and task.get("terminal") == "lqr" else 0,
+        "growth": 1.0,
+        "start_doubt": 1.0,
+        "full_price": 0.0,
+        **{key: {} for key in ("delay_margins", "readings", "feedforward")},
+    }
 
 
 def _policy(model: Model, document: Document) -> StateFeedback:

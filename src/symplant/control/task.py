@@ -5,8 +5,6 @@ from collections.abc import Mapping
 from dataclasses import asdict, dataclass
 from typing import Any
 
-import numpy as np
-
 from symplant.base.documents import Document
 from symplant.base.errors import SymplantError, check_count, shown
 from symplant.base.files import PathLike
@@ -15,6 +13,7 @@ from symplant.control.entries import (
     LARGEST_END,
     check_keys,
     is_list,
+    levels_of,
     number_of,
     range_of,
     read_task,
@@ -130,7 +129,8 @@ def _state(entry: Any, where: str) -> StateTask:
 def _inputs(entries: Mapping[str, Any]) -> dict[str, tuple[float, ...]]:
     usual, inputs, actions = _DEFAULT_LEVELS[min(len(entries), len(_DEFAULT_LEVELS)) - 1], {}, 1
     for name, entry in entries.items():
-        inputs[name] = _levels(entry, f"inputs.{name}", usual)
+        check_keys(entry, ("range", "levels"), f"inputs.{name}")
+        inputs[name] = levels_of(entry, f"inputs.{name}", usual, MAX_ACTIONS)
         actions *= len(inputs[name])
         if actions > MAX_ACTIONS:
             raise SymplantError(
@@ -138,19 +138,3 @@ def _inputs(entries: Mapping[str, Any]) -> dict[str, tuple[float, ...]]:
                 "use fewer levels"
             )
     return inputs
-
-
-def _levels(entry: Any, where: str, usual: int) -> tuple[float, ...]:
-    check_keys(entry, ("range", "levels"), where)
-    levels = entry.get("levels", usual)
-    if is_list(levels):
-        listed = tuple(sorted({number_of(level, f"{where}.levels") for level in levels}))
-        low, high = range_of(entry, where) if "range" in entry else (-math.inf, math.inf)
-        if not listed or listed[0] < low or listed[-1] > high:
-            raise SymplantError(f"{where}.levels must list at least one value, and none outside the range")
-        return listed
-    check_count(f"{where}.levels", levels, 2, MAX_ACTIONS)
-    low, high = range_of(entry, where)
-    # Rounding makes the level 0.3 equal 0.3, and the middle of a symmetric range exactly 0.
-    inside = np.round(np.linspace(low, high, levels)[1:-1], 13 - math.ceil(math.log10(high - low))) + 0.0
-    return (low, *inside.tolist(), high)

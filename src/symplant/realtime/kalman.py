@@ -22,6 +22,7 @@ from symplant.realtime.integrator import Motion, move
 
 OUTLIER = 4.0  # standard deviations, beyond which an error counts by its logarithm and not by its square
 MISSING_READING, LOST_STATE = 1, 2  # what a step reports; they add up
+_NONE = np.zeros(0)
 
 
 class Sensors(NamedTuple):
@@ -37,6 +38,7 @@ class Sensors(NamedTuple):
     was_outlier: Counters
     innovations: Memory  # each reading less its prediction
     predicted_variances: Memory  # of those
+    added_variances: Memory = _NONE  # the noise that has shown beyond `variances`, if it is estimated
 
 
 class Filter(NamedTuple):
@@ -188,18 +190,12 @@ def correct(f: Filter, is_start: bool) -> None:
 def _update(f: Filter, signal: int) -> None:
     """One outlier is put down to the sensor. A second in a row shows that the state itself has been knocked."""
     sensors, state, covariance = f.sensors, f.point, f.covariance
-    count, spread, noise = len(sensors.variances), sensors.spread, sensors.variances[signal]
+    spread, noise = sensors.spread, noise_variance(sensors, signal)
     error = f.readings[signal] - _expected(sensors, signal, state)
     sensors.innovations[signal] = error
     if not abs(error) < f.largest:
         return
-    fill(0.0, spread)
-    for entry in range(sensors.starts[signal], sensors.starts[signal + 1]):
-        add_scaled(sensors.results[count + entry], covariance[sensors.columns[entry]], spread)
-    predicted = 0.0
-    for entry in range(sensors.starts[signal], sensors.starts[signal + 1]):
-        predicted += sensors.results[count + entry] * spread[sensors.columns[entry]]
-    predicted = max(predicted, 0.0)
+    predicted = predicted_variance(f, signal)
     sensors.predicted_variances[signal] = predicted + noise
     variance = max(predicted + noise, error * error / (OUTLIER * OUTLIER))
     is_outlier, growth, widening = variance > predicted + noise, 1.0, 0.0
@@ -213,6 +209,25 @@ def _update(f: Filter, signal: int) -> None:
     for i in range(len(spread)):
         state[i] += growth * spread[i] / variance * error
     subtract_outer(growth * growth / variance - widening, spread, covariance)
+
+
+@inlined
+def predicted_variance(f: Filter, signal: int) -> float:
+    """Of a reading without its noise. Its covariance with the state is left in `spread`."""
+    sensors, covariance, spread, count = f.sensors, f.covariance, f.sensors.spread, len(f.sensors.variances)
+    fill(0.0, spread)
+    for entry in range(sensors.starts[signal], sensors.starts[signal + 1]):
+        add_scaled(sensors.results[count + entry], covariance[sensors.columns[entry]], spread)
+    predicted = 0.0
+    for entry in range(sensors.starts[signal], sensors.starts[signal + 1]):
+        predicted += sensors.results[count + entry] * spread[sensors.columns[entry]]
+    return max(predicted, 0.0)
+
+
+@inlined
+def noise_variance(sensors: Sensors, signal: int) -> float:
+    added = sensors.added_variances[signal] if len(sensors.added_variances) > 0 else 0.0
+    return float(sensors.variances[signal] + added)
 
 
 @inlined

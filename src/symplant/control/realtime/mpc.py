@@ -3,298 +3,221 @@
 The method is that of Tenny, Wright and Rawlings (Computational Optimization and Applications 28, 2004), with a
 Gauss-Newton Hessian and a line search. Each plan is a simulation within the limits of the inputs, so the work can stop
 at any time and still leave an input that is safe to apply.
+
+A plan has to end where the regulator can take over and bring the plant to rest within its limits. The governor moves
+the goals only as far as that holds for the last plan, and a new plan replaces that one only if it holds for it too.
 """
 
 import math
 from typing import NamedTuple
 
-from symplant.base.arrays import Floats
 from symplant.base.compiling import inner, kernel
-from symplant.control.realtime.loop import FAILED_SOLVE, Loop, apply, deviate, limited
-from symplant.control.realtime.qp import (
-    ROOM,
-    Limits,
-    Riccati,
-    eliminate_inputs,
-    first_limit,
-    side,
-    solve_programme,
-    stage_hessian,
-    stop_limit,
+from symplant.control.realtime.governor import (
+    FAILING,
+    UNSAFE,
+    Governor,
+    begin_run,
+    fails_at_full_effort,
+    finish_run,
+    follow_law,
+    govern,
+    leap,
+    note_present,
+    note_stage,
+    risk_so_far,
 )
-from symplant.control.realtime.value import Terminal, value_cost, value_gradient
-from symplant.realtime.algebra import Counters, Memory, are_finite, clip, copy, dot, fill, wrapped
-from symplant.realtime.functions import Function, evaluate, evaluate_rows
+from symplant.control.realtime.laws import act
+from symplant.control.realtime.loop import FAILED_SOLVE, IS_FRESH, TARGET_OUTCOME, Loop, apply
+from symplant.control.realtime.plans import (
+    IS_WARM,
+    Plans,
+    choose_terminal_cost,
+    copy_plan,
+    is_far,
+    linearise,
+    shift,
+    simulate,
+    simulate_regulator,
+    take_prices,
+    take_target,
+    trial_cost,
+    update_tail,
+)
+from symplant.control.realtime.qp import solve_programme
+from symplant.control.realtime.rounding import Trellis, round_input
+from symplant.control.realtime.target import FAILED
+from symplant.realtime.algebra import Memory, are_finite, copy, fill
+from symplant.realtime.functions import evaluate
 
 MOST_HALVINGS = 6
 _SETTLED = 1e-3  # of the cost: a further iteration would gain less than this
-_IS_WARM, _IS_FAR = range(2)
-FLAGS = 2
+_RIPPLE = 100.0  # what an input with levels may add to the cost of a step, in costs of one tolerance
 
 
 class Mpc(NamedTuple):
-    """A plan has a row for each stage: its state, its inputs and the disturbances. One more row is the target."""
-
-    successor: Function
-    jacobian: Function
-    riccati: Riccati
-    limits: Limits
-    terminal: Terminal
-    gain: Floats  # of the linear-quadratic regulator at the operating point
-    first_tail: Floats  # and its cost to go
-    discount: float  # of the cost beyond the horizon; 0 leaves it out
-    unit: float  # the cost of one tolerance
+    plans: Plans
+    governor: Governor  # its law is the regulator at the target
+    trellis: Trellis
     iterations: int
-    tail: Memory  # half the Hessian of that cost, at the target
-    steady_inputs: Memory
-    plan: Memory
-    trial: Memory
-    difference: Memory
+    checked: Memory  # the last plan, one step on; it has no rows unless there is a governor
     expected: Memory  # the most that the next plan should cost before it is improved
-    flags: Counters
 
 
 @kernel
 def run_mpc(loop: Loop, mpc: Mpc) -> int:
     """Move the last plan one step on, improve it, and apply its first inputs."""
+    plans, g = mpc.plans, mpc.governor
+    full_price = take_prices(loop, plans)
     if loop.filter.calls[0] == 0:
-        mpc.flags[_IS_WARM] = 0
         return 0
-    _prepare(loop, mpc)
-    _simulate(loop, mpc, 0.0, False)
-    _accept(mpc)
-    _choose_terminal_cost(loop, mpc)
-    scale = _cost(loop, mpc, 0.0) + mpc.unit
-    cost = _cost(loop, mpc, scale)
-    if _is_far(mpc) or not cost <= mpc.expected[0]:
-        # After a surprise the old plan may lead to a poor local optimum, and from a flat spot, as at rest in a dead
-        # zone, derivatives see no way out at all. The regulator's plan, or the value function's, is a second start.
-        _simulate(loop, mpc, 0.0, True)
-        if not math.isfinite(cost):
-            scale = _cost(loop, mpc, 0.0) + mpc.unit
-        other = _cost(loop, mpc, scale)
-        if other < cost or not math.isfinite(cost):
-            cost = other
-            _accept(mpc)
-    status = FAILED_SOLVE
-    if math.isfinite(cost):
-        status = _improve(loop, mpc, cost, scale)
-        apply(loop, mpc.plan[0], len(mpc.tail))
-    else:
-        apply(loop, loop.steady, len(mpc.tail))
-    mpc.flags[_IS_WARM] = status == 0
-    return status
+    if loop.flags[IS_FRESH] > 0 or plans.flags[IS_WARM] == 0:
+        _start_cold(mpc)
+    is_unsafe = note_present(loop, g)
+    last_risk = _continue_plan(loop, mpc)
+    is_solved = _optimise(loop, mpc, full_price)
+    if not is_solved:
+        _start_cold(mpc)
+        status = follow_law(loop, g)
+        return FAILED_SOLVE + (UNSAFE if status >= UNSAFE else 0)
+    risk = _risk_of_plan(loop, mpc)
+    # Where both plans fail, the cost has weighed the limits against each other, and only a far worse one is dropped.
+    if g.steps > 0 and risk >= FAILING and risk - FAILING > 2 * (last_risk - FAILING):
+        copy_plan(mpc.checked, plans.plan)
+        risk = last_risk
+    apply(loop, plans.plan[0])
+    if plans.discount > 0 and not loop.goals.are_bands:
+        update_tail(plans)
+        for j in range(len(loop.inputs)):
+            copy(plans.riccati.gains[len(plans.plan) - 1, j], g.law.gain[j])
+    plans.flags[IS_WARM] = 1
+    is_unsafe = is_unsafe or (risk >= FAILING and last_risk < math.inf)
+    return (FAILED_SOLVE if loop.flags[TARGET_OUTCOME] == FAILED else 0) + (UNSAFE if is_unsafe else 0)
 
 
 @inner
-def _improve(loop: Loop, mpc: Mpc, first_cost: float, scale: float) -> int:
-    r, cost = mpc.riccati, first_cost
-    for _ in range(mpc.iterations):
-        _linearise(loop, mpc)
-        solve_programme(r, mpc.limits, scale)
+def _start_cold(mpc: Mpc) -> None:
+    """Go back to the regulator that the design checked."""
+    mpc.plans.flags[IS_WARM], mpc.expected[0] = 0, -math.inf
+    for j in range(len(mpc.plans.gain)):
+        fill(0.0, mpc.governor.law.gain[j])
+        copy(mpc.plans.gain[j], mpc.governor.law.gain[j])
+
+
+@inner
+def _continue_plan(loop: Loop, mpc: Mpc) -> float:
+    """Make the last plan one for this sample, with a reference that is safe from its end. Return its risk.
+
+    That is infinite for a leap, which no run vouches for. A plan dares one only where there is no limit to break.
+    """
+    plans, g, horizon = mpc.plans, mpc.governor, len(mpc.plans.steady_inputs)
+    shift(loop, plans)
+    simulate(loop, plans, 0.0)
+    risk = 0.0
+    if g.steps > 0:
+        is_warm = plans.flags[IS_WARM] > 0 and are_finite(plans.trial[horizon])
+        if is_warm:
+            act(loop, g.law, g.law.memory, plans.trial[horizon - 1], horizon - 1)
+            evaluate(plans.successor, plans.trial[horizon - 1], plans.trial[horizon])
+            risk = govern(loop, g, plans.trial[horizon], horizon)
+        else:
+            risk = govern(loop, g, loop.stage, 0)
+        if len(loop.limits.signs) == 0 and leap(loop, g):
+            risk = math.inf
+        elif not is_warm:
+            simulate_regulator(loop, plans)
+    take_target(loop, plans)
+    copy_plan(plans.trial, plans.plan)
+    if g.steps == 0:
+        return 0.0
+    copy_plan(plans.plan, mpc.checked)
+    _note_plan(loop, mpc)
+    within = risk_so_far(g)
+    return within + risk - FAILING if min(within, risk) >= FAILING else max(within, risk)
+
+
+@inner
+def _note_plan(loop: Loop, mpc: Mpc) -> None:
+    begin_run(mpc.governor)
+    # Beyond the stages that are on their levels, a plan is not one that could be applied.
+    stages = len(mpc.trellis.levels) if len(mpc.trellis.levels) > 0 else len(mpc.plans.steady_inputs)
+    for k in range(1, stages + 1):
+        note_stage(loop, mpc.governor, mpc.plans.plan[k], k)
+
+
+@inner
+def _risk_of_plan(loop: Loop, mpc: Mpc) -> float:
+    """A plan that is saved by the inputs' reserve does not fail. The next sample's governor wins the reserve back."""
+    horizon, g = len(mpc.plans.steady_inputs), mpc.governor
+    _note_plan(loop, mpc)
+    if g.steps == 0:
+        return risk_so_far(g)
+    risk = finish_run(loop, g, mpc.plans.plan[horizon], horizon, math.inf)
+    if risk < FAILING:
+        return risk
+    _note_plan(loop, mpc)
+    is_failing = fails_at_full_effort(loop, g, mpc.plans.plan[horizon], horizon)
+    return risk if is_failing else FAILING / 2
+
+
+@inner
+def _optimise(loop: Loop, mpc: Mpc, full_price: float) -> bool:
+    """From the plan, which is also the trial. False if no finite answer was found."""
+    plans, actuators, horizon = mpc.plans, loop.actuators, len(mpc.plans.steady_inputs)
+    choose_terminal_cost(loop, plans)
+    scale = trial_cost(loop, plans, 0.0) + plans.unit + full_price
+    cost = trial_cost(loop, plans, scale)
+    if is_far(plans) or not cost <= mpc.expected[0]:
+        # After a surprise the old plan may lead to a poor local optimum, and from a flat spot, as at rest in a dead
+        # zone, derivatives see no way out at all. The regulator's plan, or the value function's, is a second start.
+        simulate_regulator(loop, plans)
+        if not math.isfinite(cost):
+            scale = trial_cost(loop, plans, 0.0) + plans.unit + full_price
+        other = trial_cost(loop, plans, scale)
+        if other < cost or not math.isfinite(cost):
+            cost = other
+            copy_plan(plans.trial, plans.plan)
+    found = _improve(loop, mpc, cost, scale)
+    if not math.isfinite(found):
+        return False
+    is_stuck = found > horizon * plans.unit and cost - found < 1e-6 * found
+    mpc.expected[0] = -math.inf if is_stuck else found + abs(found) + horizon * plans.unit
+    free = len(loop.inputs) - len(loop.target.measured)
+    for place in range(len(actuators.switched)):
+        round_input(loop, plans, mpc.trellis, place, scale + _RIPPLE * horizon * plans.unit)
+        for k in range(horizon):
+            fill(0.0, plans.riccati.step[k])
+        simulate(loop, plans, 0.0)
+        copy_plan(plans.trial, plans.plan)
+        if place + 1 < free:
+            found = _improve(loop, mpc, trial_cost(loop, plans, scale), scale)
+    return math.isfinite(found)
+
+
+@inner
+def _improve(loop: Loop, mpc: Mpc, first_cost: float, scale: float) -> float:
+    """Return the cost of the improved plan, which is not finite if that failed."""
+    plans, r, cost = mpc.plans, mpc.plans.riccati, first_cost
+    for _ in range(mpc.iterations if math.isfinite(first_cost) else 0):
+        linearise(loop, plans)
+        solve_programme(r, plans.limits, scale)
         for k in range(len(r.step)):
             for i in range(r.step.shape[1]):
-                mpc.trial[k, i] = mpc.plan[k, i] + r.step[k, i]
-        promised = _cost(loop, mpc, scale)
+                plans.trial[k, i] = plans.plan[k, i] + r.step[k, i]
+        promised = trial_cost(loop, plans, scale)
         if not math.isfinite(promised):
-            return FAILED_SOLVE
+            return math.inf
         share, found = 1.0, cost
         for _halving in range(MOST_HALVINGS):
-            _simulate(loop, mpc, share, False)
-            found = _cost(loop, mpc, scale)
+            simulate(loop, plans, share)
+            found = trial_cost(loop, plans, scale)
             if found < cost or abs(cost - promised) < 1e-6 * scale:
                 break
             share /= 2
         if not found < cost:
             break
-        _accept(mpc)
+        copy_plan(plans.trial, plans.plan)
         gained = cost - found
         cost = found
-        if min(gained, abs(found - promised) if share == 1 else gained) < _SETTLED * (abs(cost) + mpc.unit):
+        if min(gained, abs(found - promised) if share == 1 else gained) < _SETTLED * (abs(cost) + plans.unit):
             break
-    if mpc.discount > 0:
-        _update_tail(mpc)
-    is_stuck = cost > len(r.step) * mpc.unit and first_cost - cost < 1e-6 * cost
-    mpc.expected[0] = -math.inf if is_stuck else cost + abs(cost) + len(r.step) * mpc.unit
-    return 0
-
-
-@inner
-def _prepare(loop: Loop, mpc: Mpc) -> None:
-    """Shift the plan and its gains, or at a start hold the inputs; and find the steady inputs of each stage's goals."""
-    r, t = mpc.riccati, loop.target
-    size, width, horizon = len(mpc.tail), len(loop.inputs), len(mpc.steady_inputs)
-    for k in range(horizon):
-        source = min(k + 1, horizon - 1)
-        copy(mpc.plan[source], mpc.plan[k])
-        fill(0.0, r.step[k])
-        for j in range(width):
-            copy(r.gains[source, j], r.gains[k, j])
-            if mpc.flags[_IS_WARM] == 0:
-                fill(0.0, r.gains[k, j])
-            unknown = loop.sources[size + j]
-            steady = loop.steady[size + j]
-            for goal in range(len(t.goals)):
-                change = wrapped(loop.goals.aims[k, goal] - loop.goals.aims[horizon, goal], loop.periods[t.goals[goal]])
-                if change != 0:
-                    steady += t.scales[unknown] * t.system[unknown, len(t.system) + 1 + goal] * change
-            mpc.steady_inputs[k, j] = clip(steady, loop.low[j], loop.high[j])
-        if mpc.flags[_IS_WARM] == 0:
-            fill(0.0, mpc.plan[k])
-            for j in range(width):
-                mpc.plan[k, size + j] = loop.inputs[j]
-    if mpc.flags[_IS_WARM] == 0:
-        mpc.expected[0] = -math.inf
-        for i in range(size):
-            copy(mpc.first_tail[i], mpc.tail[i])
-    for i in range(size + width):
-        mpc.trial[horizon + 1, i] = t.point[loop.sources[i]]
-    for k in range(horizon + 2):
-        for i in range(len(loop.filter.estimate) - size):
-            mpc.trial[k, size + width + i] = loop.filter.estimate[size + i]
-
-
-@inner
-def _simulate(loop: Loop, mpc: Mpc, share: float, is_regulated: bool) -> None:
-    """Make a trial of the regulator; or of the plan plus a share of the step, with feedback that keeps it near."""
-    r, size, width = mpc.riccati, len(mpc.tail), len(loop.inputs)
-    for i in range(size):
-        mpc.trial[0, i] = loop.filter.estimate[i]
-    for k in range(len(mpc.steady_inputs)):
-        stage = mpc.trial[k]
-        if is_regulated and _is_far(mpc):
-            _choose_greedily(loop, mpc, stage, mpc.trial[k + 1])
-            continue
-        if is_regulated:
-            deviate(loop, stage)
-        for i in range(size):
-            mpc.difference[i] = stage[i] - mpc.plan[k, i] - share * r.step[k, i]
-        for j in range(width):
-            planned = mpc.plan[k, size + j] + share * r.step[k, size + j]
-            mpc.difference[size + j] = 0.0
-            wanted = planned - dot(r.gains[k, j], mpc.difference)
-            if is_regulated:
-                wanted = loop.steady[size + j] - dot(mpc.gain[j], loop.deviation)
-            stage[size + j] = limited(loop, j, wanted, stage[r.previous[j]])
-            mpc.difference[size + j] = stage[size + j] - planned
-        evaluate(mpc.successor, stage, mpc.trial[k + 1])
-    fill(0.0, mpc.difference)
-
-
-@inner
-def _choose_greedily(loop: Loop, mpc: Mpc, stage: Floats, following: Floats) -> None:
-    """Try each action on the model, and then take the one whose successor has the highest value."""
-    actions, size = mpc.terminal.actions, len(mpc.tail)
-    best, least = 0, math.inf
-    for turn in range(len(actions) + 1):
-        action = turn if turn < len(actions) else best
-        for j in range(len(loop.inputs)):
-            stage[size + j] = limited(loop, j, actions[action, j], stage[mpc.riccati.previous[j]])
-        evaluate(mpc.successor, stage, following)
-        cost = value_cost(mpc.terminal, following)
-        if cost < least:
-            best, least = action, cost
-
-
-@inner
-def _accept(mpc: Mpc) -> None:
-    for k in range(len(mpc.plan)):
-        copy(mpc.trial[k], mpc.plan[k])
-
-
-@inner
-def _choose_terminal_cost(loop: Loop, mpc: Mpc) -> None:
-    """A value function leads the plan until it comes so near the target that the regulator could take over."""
-    if len(mpc.terminal.steps) == 0:
-        return
-    is_far = True
-    for k in range(len(mpc.steady_inputs) + 1):
-        is_far = is_far and _tail_cost(loop, mpc, mpc.trial[k]) > mpc.terminal.local
-    for j in range(len(loop.goals.defaults)):
-        change = loop.goals.aims[len(loop.goals.aims) - 1, j] - loop.goals.defaults[j]
-        is_far = is_far and abs(wrapped(change, loop.periods[loop.target.goals[j]])) <= mpc.terminal.tolerances[j]
-    mpc.flags[_IS_FAR] = is_far
-
-
-@inner
-def _is_far(mpc: Mpc) -> bool:
-    """Whether the plan ends in the value function. Its cost is then that function's own, in which moves are free."""
-    return len(mpc.terminal.steps) > 0 and mpc.flags[_IS_FAR] > 0
-
-
-@inner
-def _tail_cost(loop: Loop, mpc: Mpc, state: Floats) -> float:
-    deviate(loop, state)
-    total = 0.0
-    for i in range(len(mpc.tail) if mpc.discount > 0 else 0):
-        total += loop.deviation[i] * dot(mpc.tail[i], loop.deviation)
-    return total
-
-
-@inner
-def _cost(loop: Loop, mpc: Mpc, scale: float) -> float:
-    """Of the trial. The penalties on states beyond their limits are in proportion to the scale."""
-    r, limits, goals = mpc.riccati, mpc.limits, loop.target.goals
-    size, horizon = len(mpc.tail), len(mpc.steady_inputs)
-    total = value_cost(mpc.terminal, mpc.trial[horizon]) if _is_far(mpc) else _tail_cost(loop, mpc, mpc.trial[horizon])
-    for k in range(horizon):
-        stage, following = mpc.trial[k], mpc.trial[k + 1]
-        for j in range(len(loop.inputs)):
-            away, move = stage[size + j] - mpc.steady_inputs[k, j], stage[size + j] - stage[r.previous[j]]
-            total += r.weights[size + j] * away * away + (0.0 if _is_far(mpc) else r.move_weights[j] * move * move)
-        for j in range(0 if k == horizon - 1 and _is_far(mpc) else len(goals)):
-            error = wrapped(following[goals[j]] - loop.goals.aims[k + 1, j], loop.periods[goals[j]])
-            total += r.weights[goals[j]] * error * error
-        for i in range(limits.hard, len(limits.signs)):
-            excess = side(limits, i, following) - limits.bounds[i]
-            if excess > 0:
-                total += scale * excess * excess / limits.softness[i]
-    return total if are_finite(mpc.trial[horizon]) else math.inf
-
-
-@inner
-def _linearise(loop: Loop, mpc: Mpc) -> None:
-    """Set up the quadratic programme about the plan."""
-    r, limits, goals = mpc.riccati, mpc.limits, loop.target.goals
-    size, horizon = len(mpc.tail), len(mpc.steady_inputs)
-    evaluate_rows(mpc.jacobian, mpc.plan, r.jacobians)
-    for k in range(horizon + 1):
-        stage, gradient = mpc.plan[k], r.gradients[k]
-        fill(0.0, gradient)
-        if k < horizon:
-            for j in range(len(loop.inputs)):
-                move = 0.0 if _is_far(mpc) else r.move_weights[j] * (stage[size + j] - stage[r.previous[j]])
-                gradient[size + j] = r.weights[size + j] * (stage[size + j] - mpc.steady_inputs[k, j]) + move
-                gradient[r.previous[j]] = -move
-        elif _is_far(mpc):
-            value_gradient(mpc.terminal, stage, gradient)
-            for i in range(size):
-                fill(0.0, r.terminal[i])
-        else:
-            deviate(loop, stage)
-            for i in range(size):
-                copy(mpc.tail[i], r.terminal[i])
-                gradient[i] = dot(mpc.tail[i], loop.deviation)
-        for j in range(0 if k == horizon and _is_far(mpc) else len(goals)):
-            gradient[goals[j]] += r.weights[goals[j]] * wrapped(
-                stage[goals[j]] - loop.goals.aims[k, j], loop.periods[goals[j]]
-            )
-        for i in range(first_limit(limits, k), stop_limit(limits, k)):
-            limits.table[k, i, ROOM] = limits.bounds[i] - side(limits, i, stage)
-    for i in range(size):
-        r.terminal[i, i] += r.weights[i]
-
-
-@inner
-def _update_tail(mpc: Mpc) -> None:
-    """One step of the Riccati equation at the target, so that the terminal cost follows goals that move."""
-    r, size, row = mpc.riccati, len(mpc.tail), len(mpc.plan) - 1
-    for i in range(size):
-        copy(mpc.tail[i], r.cost_to_go[i])
-        r.cost_to_go[i, i] += r.weights[i]
-    stage_hessian(r, row)
-    eliminate_inputs(r, row)
-    for i in range(size):
-        r.cost_to_go[i, i] -= r.weights[i]
-        for j in range(size):
-            mpc.tail[i, j] = mpc.discount * r.cost_to_go[i, j]
+    return cost

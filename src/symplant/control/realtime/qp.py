@@ -9,6 +9,7 @@ from typing import NamedTuple
 from symplant.base.arrays import Floats, Ints
 from symplant.base.compiling import inlined, inner
 from symplant.realtime.algebra import (
+    Counters,
     Memory,
     add_scaled,
     add_sparse,
@@ -27,7 +28,7 @@ _FIRST_SLACK = 0.03  # of a limit's width
 _FIRST_GAP = 0.1  # of what the cost would fall by without limits
 _TO_BOUNDARY = 0.995
 # The columns of what is known of each limit at each stage.
-ROOM, _SLACK, _MULTIPLIER, _SLACK_STEP, _MULTIPLIER_STEP, _STIFFNESS, _SHIFT = range(7)
+ROOM, _SLACK, MULTIPLIER, _SLACK_STEP, _MULTIPLIER_STEP, _STIFFNESS, _SHIFT = range(7)
 LIMIT_COLUMNS = 7
 
 
@@ -42,7 +43,7 @@ class Limits(NamedTuple):
     signs: Floats
     firsts: Ints
     seconds: Ints
-    bounds: Floats
+    bounds: Floats  # of the hard ones
     widths: Floats
     softness: Floats
     table: Memory  # (stages, limits, columns)
@@ -54,6 +55,7 @@ class Riccati(NamedTuple):
     weights: Floats  # of each entry of a stage's vector
     move_weights: Floats
     previous: Ints  # where the state has each input of the step before
+    is_fixed: Counters  # (stages, inputs): those that take no step; without rows, none
     jacobians: Memory
     gradients: Memory  # half that of the cost
     terminal: Memory  # half the Hessian of the terminal cost
@@ -76,7 +78,7 @@ def solve_programme(r: Riccati, limits: Limits, cost: float) -> None:
     stages, table = len(r.step), limits.table
     for k in range(stages):
         for i in range(len(limits.signs)):
-            table[k, i, _STIFFNESS], table[k, i, _SHIFT] = 0.0, 0.0
+            table[k, i, _STIFFNESS], table[k, i, _SHIFT], table[k, i, MULTIPLIER] = 0.0, 0.0, 0.0
     _factorise(r, limits)
     _solve(r, limits)
     is_inside, fall, count = True, 0.0, 0
@@ -93,7 +95,7 @@ def solve_programme(r: Riccati, limits: Limits, cost: float) -> None:
         fill(0.0, r.step[k])
         for i in range(first_limit(limits, k), stop_limit(limits, k)):
             table[k, i, _SLACK] = max(table[k, i, ROOM], _FIRST_SLACK * limits.widths[i])
-            table[k, i, _MULTIPLIER] = first_gap / table[k, i, _SLACK]
+            table[k, i, MULTIPLIER] = first_gap / table[k, i, _SLACK]
     gap, infeasibility = first_gap * count, 1.0
     for _ in range(MOST_ITERATIONS):
         _prepare(limits, cost, -1.0)
@@ -111,7 +113,7 @@ def solve_programme(r: Riccati, limits: Limits, cost: float) -> None:
             add_scaled(share, r.solution[k], r.step[k])
             for i in range(first_limit(limits, k), stop_limit(limits, k)):
                 table[k, i, _SLACK] += share * table[k, i, _SLACK_STEP]
-                table[k, i, _MULTIPLIER] += share * table[k, i, _MULTIPLIER_STEP]
+                table[k, i, MULTIPLIER] += share * table[k, i, _MULTIPLIER_STEP]
         infeasibility *= 1 - share
         if not (gap > _GAP * cost or infeasibility > 1e-3):
             return
@@ -140,14 +142,14 @@ def _prepare(limits: Limits, cost: float, centre: float) -> None:
     """Each limit as a spring: its next multiplier is `stiffness*side + shift`. A negative centre is the predictor."""
     for k in range(len(limits.table)):
         for i in range(first_limit(limits, k), stop_limit(limits, k)):
-            own = limits.table[k, i]
-            wanted = own[_SLACK]
+            limit = limits.table[k, i]
+            wanted = limit[_SLACK]
             if centre < 0:
-                own[_STIFFNESS] = own[_MULTIPLIER] / (own[_SLACK] + own[_MULTIPLIER] * limits.softness[i] / cost)
+                limit[_STIFFNESS] = limit[MULTIPLIER] / (limit[_SLACK] + limit[MULTIPLIER] * limits.softness[i] / cost)
             else:
-                wanted += (centre - own[_SLACK_STEP] * own[_MULTIPLIER_STEP]) / own[_MULTIPLIER]
-            own[_SHIFT] = own[_STIFFNESS] * (wanted - own[ROOM])
-            own[_SLACK_STEP] = wanted
+                wanted += (centre - limit[_SLACK_STEP] * limit[_MULTIPLIER_STEP]) / limit[MULTIPLIER]
+            limit[_SHIFT] = limit[_STIFFNESS] * (wanted - limit[ROOM])
+            limit[_SLACK_STEP] = wanted
 
 
 @inner
@@ -156,14 +158,14 @@ def _longest_share(r: Riccati, limits: Limits) -> float:
     longest = 2.0
     for k in range(len(limits.table)):
         for i in range(first_limit(limits, k), stop_limit(limits, k)):
-            own = limits.table[k, i]
-            multiplier = own[_STIFFNESS] * side(limits, i, r.solution[k]) + own[_SHIFT]
-            own[_MULTIPLIER_STEP] = multiplier - own[_MULTIPLIER]
-            own[_SLACK_STEP] -= own[_SLACK] * (1 + multiplier / own[_MULTIPLIER])
-            if own[_SLACK] + longest * own[_SLACK_STEP] < 0:
-                longest = -own[_SLACK] / own[_SLACK_STEP]
-            if own[_MULTIPLIER] + longest * own[_MULTIPLIER_STEP] < 0:
-                longest = -own[_MULTIPLIER] / own[_MULTIPLIER_STEP]
+            limit = limits.table[k, i]
+            multiplier = limit[_STIFFNESS] * side(limits, i, r.solution[k]) + limit[_SHIFT]
+            limit[_MULTIPLIER_STEP] = multiplier - limit[MULTIPLIER]
+            limit[_SLACK_STEP] -= limit[_SLACK] * (1 + multiplier / limit[MULTIPLIER])
+            if limit[_SLACK] + longest * limit[_SLACK_STEP] < 0:
+                longest = -limit[_SLACK] / limit[_SLACK_STEP]
+            if limit[MULTIPLIER] + longest * limit[_MULTIPLIER_STEP] < 0:
+                longest = -limit[MULTIPLIER] / limit[_MULTIPLIER_STEP]
     return longest
 
 
@@ -172,8 +174,8 @@ def _gap_after(limits: Limits, share: float) -> float:
     gap = 0.0
     for k in range(len(limits.table)):
         for i in range(first_limit(limits, k), stop_limit(limits, k)):
-            own = limits.table[k, i]
-            gap += (own[_SLACK] + share * own[_SLACK_STEP]) * (own[_MULTIPLIER] + share * own[_MULTIPLIER_STEP])
+            limit = limits.table[k, i]
+            gap += (limit[_SLACK] + share * limit[_SLACK_STEP]) * (limit[MULTIPLIER] + share * limit[_MULTIPLIER_STEP])
     return gap
 
 
@@ -192,7 +194,7 @@ def _factorise(r: Riccati, limits: Limits) -> None:
 
 @inner
 def stage_hessian(r: Riccati, k: int) -> None:
-    """Of the stage's own cost and the cost to go after it."""
+    """Of the stage's cost and the cost to go after it."""
     multiply_sparse(r.rows, r.columns, r.jacobians[k], r.cost_to_go, r.product)
     transpose(r.product, r.transposed)
     multiply_sparse(r.rows, r.columns, r.jacobians[k], r.transposed, r.hessian)
@@ -216,9 +218,9 @@ def eliminate_inputs(r: Riccati, k: int) -> None:
     """One by one from the last, which leaves the cost to go before the stage."""
     size = len(r.terminal)
     for j in range(len(r.previous) - 1, -1, -1):
-        # Rounding must not take a pivot below what the input's own weights give it.
+        # Rounding must not take a pivot below what the input's weights give it.
         pivot = max(r.hessian[size + j, size + j], r.weights[size + j] + r.move_weights[j])
-        inverse = 1 / pivot
+        inverse = 0.0 if len(r.is_fixed) > 0 and r.is_fixed[k, j] > 0 else 1 / pivot
         r.pivots[k, j] = inverse
         for i in range(size + j):
             r.gains[k, j, i] = inverse * r.hessian[size + j, i]

@@ -1,6 +1,8 @@
 """`TrackingController`: a designed MPC, LQR or PID."""
 
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -71,7 +73,7 @@ class TrackingController(Design):
         return self.assembly.tuning.gain.copy()
 
     def controller(self) -> Running:
-        """A function for one run: `control(measured, goal=None, applied=None)` gives the inputs. See `Running`.
+        """A function for one run: `control(measured, goal=None, ...)` gives the inputs. See `Running`.
 
         >>> control = design.controller()  # doctest: +SKIP
         >>> power = control([temperature], goal={"T": [50, 55, 60]})  # doctest: +SKIP
@@ -79,19 +81,32 @@ class TrackingController(Design):
         return Running(self.assembly, self.method)
 
     def evaluate(
-        self, plant: Plant | None = None, starts: ArrayLike | None = None, steps: int | None = None
+        self,
+        plant: Plant | None = None,
+        starts: ArrayLike | None = None,
+        steps: int | None = None,
+        scenarios: Sequence[Mapping[str, Any]] = (),
     ) -> Verdict:
-        """Run in closed loop with sensor noise and a steady load, and return the runs with their figures.
+        """Look for a failure in closed loop, with sensor noise, loads, far goals and dropouts.
 
         plant: another `Model`, or a function `plant(state, inputs)`. The default is the controller's own model, and
             models drawn from the uncertainty of its constants.
-        starts: rows of measured states. The default is the task's, or steady states on either side of the goals.
+        starts: rows of measured states. The default is the task's, or steady states on either side of the goals,
+            and then also runs from end to end of what the machine can reach.
         steps: of each run. The load comes halfway.
+        scenarios: further runs, each a dict with any of `name`, `start`, `goal`, `load`, `given` and `dropout`.
 
         >>> design.evaluate().overshoot  # doctest: +SKIP
         {'T': 0.004}
         """
-        return Trial(self.assembly, self.method).verdict(plant, starts, steps)
+        if plant is None and starts is None and steps is None and scenarios == ():
+            return self._usual_verdict
+        return Trial(self.assembly, self.method).verdict(plant, starts, steps, scenarios)
+
+    @cached_property
+    def _usual_verdict(self) -> Verdict:
+        """The design has already asked for it, and its runs are always the same."""
+        return Trial(self.assembly, self.method).verdict(None, None, None)
 
     def plot(self, path: PathLike | None = None, outcome: Verdict | None = None) -> Any:
         """A Matplotlib figure of the states and the inputs in the runs of `outcome`, also written to `path`.
@@ -112,7 +127,8 @@ class TrackingController(Design):
             for name, value in tuning.operating_point.items()
         )
         lines = [*self._law_lines(), f"operating point: {point}"]
-        lines += [f"the goal of {name} is kept within {reach:.3g} of it" for name, reach in tuning.reach.items()]
+        if tuning.look_ahead:
+            lines.append(f"a goal is approached as fast as is safe in a run of {tuning.look_ahead} steps on the model")
         rows = [["loop at", "gain margin", "phase margin", "peak sensitivity"]]
         for name, own in tuning.margins.items():
             texts = (
@@ -130,7 +146,19 @@ class TrackingController(Design):
             for name, own in tuning.loops.items():
                 times = (f"{time * seconds:.4g}{unit}" for time in (own.integral_time, own.derivative_time))
                 rows.append([name, own.state, f"{own.gain:.4g}", *times, f"{own.goal_weight:g}"])
-            return ["PID with anti-windup", aligned(rows)]
+            served = {loop.state for loop in tuning.loops.values()}
+            lines = ["PID with anti-windup", aligned(rows)]
+            lines += [
+                f"{name} has no loop: no input is left that moves it apart from the others"
+                for name in task.goals
+                if name not in served
+            ]
+            rows = [["feedforward to", "from", "gain", "dead time", "lead time", "lag time"]]
+            for name, paths in tuning.feedforward.items():
+                for source, path in paths.items():
+                    times = (f"{time * seconds:.4g}{unit}" for time in path[1:])
+                    rows.append([name, source, f"{path.gain:.4g}", *times])
+            return [*lines, aligned(rows)] if len(rows) > 1 else lines
         if tuning.formulas:
             lines = [
                 line
@@ -140,7 +168,8 @@ class TrackingController(Design):
             count = sum(map(count_parameters, tuning.formulas))
             return [*lines, f"with {count} parameters; each signal is its deviation from the steady state at the goals"]
         weights = [f"{name} {task.states[name].weight:.3g}" for name in task.goals]
-        weights += [f"{name} {own.weight:.3g}, its moves {own.move_weight:.3g}" for name, own in task.inputs.items()]
+        entries = {name: entry for name, entry in task.inputs.items() if not entry.measured}
+        weights += [f"{name} {entry.weight:.3g}, its moves {entry.move_weight:.3g}" for name, entry in entries.items()]
         if self.method == "mpc":
             ending = {"lqr": "the regulator's cost", "none": "no terminal cost", "value": "a value function"}[
                 task.terminal

@@ -1,12 +1,12 @@
 """The equations that a tracking controller works with: the model's, with steady disturbances and without jumps."""
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
 
-from symplant.base.arrays import Floats
+from symplant.base.arrays import Bools, Floats
 from symplant.control.tracking.task import InputLimits
 from symplant.expr import Expr, call, number, total, variable
 from symplant.expr.program import Program
@@ -28,6 +28,7 @@ class Dynamics:
     system: System
     seconds: float
     disturbed: tuple[str, ...] = ()
+    measured: tuple[str, ...] = ()  # the inputs that are read, and not set
 
     @cached_property
     def disturbances(self) -> list[Expr]:
@@ -61,7 +62,11 @@ class Dynamics:
         previous = (variable(name, -1) for name in self.system.inputs)
         return list(dict.fromkeys([*self.system.extended_state, *previous]))
 
-    @property
+    @cached_property
+    def is_set(self) -> Bools:
+        return np.array([name not in self.measured for name in self.system.inputs])
+
+    @cached_property
     def previous(self) -> list[int]:
         return [self.state.index(variable(name, -1)) for name in self.system.inputs]
 
@@ -112,13 +117,19 @@ class Dynamics:
         return equations
 
 
+def delayed(system: System, inputs: Collection[str], samples: int) -> System:
+    """With these inputs reaching the machine so much later."""
+    leaves = (leaf for leaf in system.variables() if leaf.name in inputs and samples)
+    return system.substituted({leaf: variable(leaf.name, leaf.shift - samples) for leaf in leaves})
+
+
 def rounded_inputs(system: System, inputs: Mapping[str, InputLimits]) -> System:
     """With the corners and jumps in an input's effect rounded off, so that a dead zone has a slope to follow.
 
     What that leaves of the true shape is one more disturbance.
     """
     random = np.random.default_rng(0)
-    probes = {name: random.uniform(*own.range, _PROBES) for name, own in inputs.items()}
+    probes = {name: random.uniform(*entry.range, _PROBES) for name, entry in inputs.items() if not entry.measured}
 
     def rounded(node: Expr, args: list[Expr]) -> Expr:
         same = Expr(node.op, tuple(args)) if args else node
@@ -126,7 +137,7 @@ def rounded_inputs(system: System, inputs: Mapping[str, InputLimits]) -> System:
             return same
         gap = args[0] if node.op == "sign" else args[0] - args[1]
         leaves = gap.variables()
-        if not leaves or any(leaf.name not in inputs for leaf in leaves):
+        if not leaves or any(leaf.name not in probes for leaf in leaves):
             return same
         values = Program.compile([gap], leaves)(np.array([probes[leaf.name] for leaf in leaves]))
         if not values.min() < 0 < values.max():

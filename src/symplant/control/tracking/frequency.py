@@ -107,7 +107,7 @@ class Spectrum:
     def _past(self) -> Responses:
         dynamics = self.problem.dynamics
         leaves = [leaf for leaf in dynamics.state if leaf.name in dynamics.system.inputs]
-        which = np.array([[leaf.name == name for name in dynamics.system.inputs] for leaf in leaves])
+        which = np.array([[leaf.name == name for name in dynamics.system.inputs] for leaf in leaves]) & dynamics.is_set
         return 2 * which * self.delay ** np.array([-leaf.shift for leaf in leaves])[:, None]
 
     @cached_property
@@ -166,6 +166,16 @@ class Spectrum:
     def sensitivity(self, controller: Responses) -> Responses:
         return np.linalg.inv(np.eye(len(self.problem.widths)) + controller @ self.plant[:, : controller.shape[2]])
 
+    def integrated_error(self, responses: Responses) -> float:
+        """The integral of the absolute value after a step on each input, as a norm over all inputs and outputs."""
+        transforms = responses / (1 - self.delay)
+        integrals = np.tensordot(self._integrating, transforms.real, axes=1)
+        absolute = np.abs(np.diff(integrals, axis=0, prepend=0.0)).sum(axis=0)
+        # No transform exceeds the integrated absolute value, and so it shows an error that outlasts all these times.
+        least = np.abs(transforms).max(axis=0)
+        ringing = absolute - np.abs(integrals).max(axis=0)
+        return float(np.linalg.norm(np.maximum(absolute + _RINGING * ringing, least)))
+
     def merit(self, controller: Responses, goals: list[int] | None = None, following: float = 0.0) -> float:
         """The logarithm of the integrated error, plus a price for activity and for each limit that is broken.
 
@@ -177,12 +187,7 @@ class Spectrum:
         places = [problem.goals[goal] for goal in goals]
         plant = self.plant[:, places] * (problem.scales[places] / problem.tolerances[goals])[:, None]
         complement, difference = np.eye(len(problem.widths)) - sensitivity, np.abs(1 - self.delay)
-        transforms = plant @ sensitivity / (1 - self.delay)
-        integrals = np.tensordot(self._integrating, transforms.real, axes=1)
-        absolute = np.abs(np.diff(integrals, axis=0, prepend=0.0)).sum(axis=0)
-        # No transform exceeds the integrated absolute value, and so it shows an error that outlasts all these times.
-        least = np.abs(transforms).max(axis=0)
-        error = np.linalg.norm(np.maximum(absolute + _RINGING * (absolute - np.abs(integrals).max(axis=0)), least))
+        error = self.integrated_error(plant @ sensitivity)
         noise = sensitivity @ controller * self.sensor_noise[: controller.shape[2]]
         peak, moves = _largest_gains(complement), problem.largest_moves / problem.widths
         ratios = [
@@ -207,6 +212,21 @@ class Spectrum:
             phase = np.degrees(np.abs(np.angle(-_crossings(loop, np.abs(loop) - 1)))).min(initial=np.inf)
             found.append(Margins(float(gain), float(phase), float(np.abs(own).max())))
         return found
+
+    def delay_margins(self, controller: Responses) -> list[float]:
+        """At each input, the further dead time in samples at which the loop turns unstable."""
+        found = []
+        for sensitivity in np.einsum("fii->if", self.sensitivity(controller)):
+            loop = 1 / sensitivity - 1
+            lags = np.angle(-_crossings(loop, np.abs(loop) - 1)) % (2 * np.pi)
+            delays = lags / _crossings(self.frequencies, np.abs(loop) - 1)
+            found.append(float(delays.min(initial=np.inf)) if abs(loop[-1]) < 1 else 0.0)
+        return found
+
+    def covariance(self, responses: Responses) -> Floats:
+        """Of the outputs, under white noise of unit variance on each input."""
+        weighted = responses * np.sqrt(np.gradient(self.frequencies) / np.pi)[:, None, None]
+        return np.tensordot(weighted, weighted.conj(), axes=([0, 2], [0, 2])).real
 
     def deviations(self, responses: Responses) -> Floats:
         """Of each output, under white noise of unit variance on each input."""

@@ -25,19 +25,24 @@ class StepResponse(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class Linear:
-    """`next state = A @ state + B @ inputs + E @ disturbances`, about the operating point."""
+    """`next state = A @ state + B @ inputs + E @ disturbances`, about the operating point.
+
+    The columns of measured inputs are zero in B, since no law can move those. They are in F.
+    """
 
     dynamics: Dynamics
     A: Floats
     B: Floats
     E: Floats
+    F: Floats
 
     @classmethod
     def at(cls, dynamics: Dynamics, stages: Floats) -> "Linear":
         """The mean Jacobian over rows of stages."""
         slopes = np.nan_to_num(dynamics.program.jacobian(stages.T), posinf=0.0, neginf=0.0).mean(axis=2)
         size = len(dynamics.state)
-        return cls(dynamics, *np.split(slopes, [size, size + len(dynamics.inputs)], axis=1))
+        A, forcing, E = np.split(slopes, [size, size + len(dynamics.inputs)], axis=1)
+        return cls(dynamics, A, forcing * dynamics.is_set, E, forcing * ~dynamics.is_set)
 
     def step_response(self, widths: Floats) -> StepResponse:
         power, forced = self.A, self.B * widths / 2
@@ -62,7 +67,7 @@ class Linear:
 
     def with_disturbances(self, names: Sequence[str]) -> "Linear":
         columns = [self.dynamics.disturbed.index(name) for name in names]
-        return Linear(replace(self.dynamics, disturbed=tuple(names)), self.A, self.B, self.E[:, columns])
+        return replace(self, dynamics=replace(self.dynamics, disturbed=tuple(names)), E=self.E[:, columns])
 
 
 def probe(dynamics: Dynamics, stage: Floats, inputs: Floats) -> Floats:
@@ -107,14 +112,14 @@ def random_spread(dynamics: Dynamics, stage: Floats, ranges: Floats) -> Floats:
     return np.nan_to_num(np.fmax.reduce(np.fmax.reduce(states, axis=1) - np.fmin.reduce(states, axis=1), axis=0))
 
 
-def with_needed_disturbances(linear: Linear, scales: Floats, held: tuple[str, ...]) -> Linear:
+def with_needed_disturbances(linear: Linear, scales: Floats, held: tuple[str, ...], strong: list[str]) -> Linear:
     """One for each sensor, which is what leaves no offset (Maeder, Borrelli and Morari, Automatica 45, 2009).
 
-    They are tried from the inputs on, and each is kept if the sensors can tell it from those before it. No
-    constant may be added to a quaternion's equations, so one that the inputs drive is disturbed at those.
+    They are tried from the `strong` inputs on, and each is kept if the sensors can tell it from those before it.
+    No constant may be added to a quaternion's equations, so one that the inputs drive is disturbed at those.
     """
     system, size = linear.dynamics.system, len(linear.A)
-    order, reached = [], set(system.inputs)
+    order, reached = [], set(strong)
     for _ in system.dynamic:
         uses = {
             name: {leaf.name for leaf in system[name].variables()} for name in system.dynamic if name not in reached
@@ -170,6 +175,7 @@ def regulator(linear: Linear, weights: Floats, move_weights: Floats, discount: f
     """
     size, A, B = len(linear.A), linear.A * discount**0.5, linear.B * discount**0.5
     previous, both = np.eye(size)[linear.dynamics.previous], weights[size:] + move_weights
+    both = np.where(linear.dynamics.is_set, both, 1.0)
     carried = (move_weights / both)[:, None] * previous
     own = np.diag(weights[:size]) + previous.T @ (weights[size:, None] * carried)
     cost = riccati(A + B @ carried, B / both @ B.T, own)

@@ -27,10 +27,10 @@ class OperatingPoint(NamedTuple):
 def operating_point(dynamics: Dynamics, task: TrackingTask, usual: Mapping[str, float]) -> OperatingPoint:
     """A free state need not rest if nothing that has a goal depends on it, or if it cannot rest with the others."""
     equations = dynamics.rest_equations()
-    needed = {*task.goals, *dynamics.system.quaternion}
+    needed = {*task.aims, *dynamics.system.quaternion}
     for _ in equations:
         needed |= {leaf.name for name in needed & equations.keys() for leaf in equations[name].variables()}
-    free = [name for name in dynamics.system.dynamic if name not in task.goals]
+    free = [name for name in dynamics.system.dynamic if name not in task.aims]
     integrals = [name for name in _integrals(dynamics) if name in free]
     held = tuple(name for name in free if name not in needed)
     first = _search(dynamics, task, usual, held)
@@ -55,7 +55,7 @@ def _search(
     names, sides = dynamics.unknowns, list(dynamics.rest_equations(held).values())
     program = Program.compile(sides, list(map(variable, names)))
     used = {leaf.name for leaf in Expr("", tuple(sides)).variables()}
-    is_free = np.array([name in used and name not in task.goals and name not in held for name in names])
+    is_free = np.array([name in used and name not in (*task.aims, *held, *task.measured) for name in names])
     low, high = np.array([task.inputs[name].range if name in task.inputs else (-np.inf, np.inf) for name in names]).T
     is_integral = np.array([name in _integrals(dynamics) for name in names])
     found = []
@@ -79,10 +79,10 @@ def _search(
 def _guesses(dynamics: Dynamics, task: TrackingTask, usual: Mapping[str, float]) -> Iterator[Floats]:
     """The states as they usually were with the inputs in the middle of their ranges, and then others."""
     names, random = dynamics.unknowns, np.random.default_rng(0)
-    known = {**dict(zip(dynamics.system.quaternion, (1.0, 0.0, 0.0, 0.0), strict=False)), **task.goals}
-    size = max(map(abs, task.goals.values())) or 1.0
+    known = {**dict(zip(dynamics.system.quaternion, (1.0, 0.0, 0.0, 0.0), strict=False)), **task.aims}
+    size = max(map(abs, task.aims.values())) or 1.0
     for trial in range(2 + _RANDOM_GUESSES):
         guess = {name: usual.get(name, 0.0) + size * (trial if trial < 2 else random.normal()) for name in names}
         for name, limits in task.inputs.items():
-            guess[name] = limits.range[0] + limits.width * (0.5 if trial == 0 else random.random())
+            guess[name] = limits.range[0] + limits.width * (0.5 if trial == 0 or limits.measured else random.random())
         yield np.array([known.get(name, guess[name]) for name in names])

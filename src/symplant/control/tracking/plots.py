@@ -12,7 +12,10 @@ _MAX_RUNS = 24
 
 
 def plot_runs(verdict: Verdict, path: PathLike | None) -> Figure:
-    """A grey band is a tolerance, a red line a limit, and the dotted line the load. Runs on drawn models are pale."""
+    """A grey band is a tolerance, a red line a limit, and the dotted line the load. Runs on drawn models are pale.
+
+    The worst run is black.
+    """
     task, steps = verdict.task, verdict.inputs.shape[1]
     # States that the task speaks of come first.
     names = sorted(verdict.names, key=lambda name: name not in task.states)[:MAX_SIGNALS]
@@ -22,14 +25,14 @@ def plot_runs(verdict: Verdict, path: PathLike | None) -> Figure:
     time = np.arange(steps + 1) * (verdict.dt or 1)
     for name, values in series:
         panel, is_input = labelled(next(panels), name, "time (s)" if verdict.dt else "step"), name in task.inputs
-        for run, is_drawn in reversed(list(zip(values, verdict.is_drawn, strict=True))[:_MAX_RUNS]):
-            style = "steps-post" if is_input else "default"
+        for place in [*reversed(range(min(len(values), _MAX_RUNS))), verdict.worst_run]:
+            colour = "lightsteelblue" if verdict.runs[place].is_drawn else "tab:blue"
             panel.plot(
-                time[: len(run)],
-                run,
-                color="lightsteelblue" if is_drawn else "tab:blue",
+                time[: values.shape[1]],
+                values[place],
+                color="black" if place == verdict.worst_run else colour,
                 linewidth=0.8,
-                drawstyle=style,
+                drawstyle="steps-post" if is_input else "default",
             )
         state = task.states.get(name)
         if state and state.goal is not None and state.tolerance:

@@ -1,5 +1,6 @@
 """A model and a tracking task together, with all that the three methods need to know of the plant."""
 
+import itertools
 from dataclasses import dataclass, replace
 from functools import cached_property
 
@@ -9,7 +10,7 @@ from symplant.base.arrays import Bools, Floats
 from symplant.base.errors import SymplantError, check_count
 from symplant.control.entries import LARGEST_END
 from symplant.control.sampled import Sampled, with_safe_roots
-from symplant.control.tracking.dynamics import Dynamics, rounded_friction, rounded_inputs
+from symplant.control.tracking.dynamics import Dynamics, delayed, rounded_friction, rounded_inputs
 from symplant.control.tracking.linear import (
     USUAL_STEP,
     Linear,
@@ -24,9 +25,11 @@ from symplant.statespace.rest import slopes_of
 from symplant.statespace.system import System
 
 MAX_STATE = 200
+STABLE, UNSTABLE = 1 - 1e-7, 1 + 1e-5  # sizes of a pole; between them it is an integrator's
 _SMALL, _FEW_STEPS = 0.01, 6  # of the inputs' ranges and of the states' moves; and how long those are followed
 _TOLERANCE = 0.02  # of how far a state is known to move
 _KINEMATIC = 0.1  # an equation such as `rate(x) = v` is wrong only by the bias of a sensor
+_STRONG = 0.2  # of what the strongest input does to a goal
 _GLANCE = 50  # steps, after which a response stands for that where nothing else does
 # Of a state's scale. No sensor is trusted further than the first, and an unknown one counts as the second.
 _LEAST_NOISE, _UNKNOWN_NOISE = 5e-4, 2.5e-3
@@ -51,11 +54,11 @@ class Problem:
 
     @cached_property
     def goals(self) -> list[int]:
-        return list(map(self.dynamics.unknowns.index, self.task.goals))
+        return list(map(self.dynamics.unknowns.index, self.task.aims))
 
     @cached_property
     def tolerances(self) -> Floats:
-        return np.array([self.task.states[name].tolerance for name in self.task.goals])
+        return np.array(list(self.task.tolerances.values()))
 
     @cached_property
     def widths(self) -> Floats:
@@ -64,6 +67,16 @@ class Problem:
     @cached_property
     def largest_moves(self) -> Floats:
         return largest_moves(self.task, self.dynamics.seconds)
+
+    @property
+    def sweep_steps(self) -> float:
+        """That the slowest input takes over its range."""
+        return float(np.max(self.widths / self.largest_moves))
+
+    @cached_property
+    def growth(self) -> float:
+        """The size of the plant's largest pole."""
+        return float(np.abs(self.linear.poles).max(initial=0.0))
 
     @property
     def largest_pole(self) -> float:
@@ -106,11 +119,10 @@ def sensor_noise(model: Model, task: TrackingTask) -> Floats:
 
 def base_dynamics(model: Model, task: TrackingTask) -> Dynamics:
     sampled = Sampled(with_safe_roots(model))
-    if len(sampled.variables) > MAX_STATE:
-        check_count(
-            "the number of states and past values of a tracking controller", len(sampled.variables), 1, MAX_STATE
-        )
-    return Dynamics(rounded_inputs(sampled.system, task.inputs), sampled.seconds)
+    system = delayed(sampled.system, task.inputs.keys() - task.measured, task.delay)
+    if (count := len(system.extended_state)) > MAX_STATE:
+        check_count("the number of states and past values of a tracking controller", count, 1, MAX_STATE)
+    return Dynamics(rounded_inputs(system, task.inputs), sampled.seconds, measured=tuple(task.measured))
 
 
 def _with_scheme_near(model: Model, task: TrackingTask, dynamics: Dynamics, point: OperatingPoint) -> System:
@@ -128,7 +140,7 @@ def _with_scheme_near(model: Model, task: TrackingTask, dynamics: Dynamics, poin
         )
     )
     steady = point.values[len(system.signals) :, None]
-    ranges = steady + _SMALL * (np.array([limits.range for limits in task.inputs.values()]) - steady)
+    ranges = steady + _SMALL * (np.array(task.design_ranges) - steady)
     states, inputs = sampled.random_runs(dynamics.stage_at_rest(point.values), ranges, system.order + _FEW_STEPS)
     moves = np.nanstd(np.diff(states, axis=0), axis=(0, 1))
     allowed = np.maximum(_SMALL * moves, 1e-9 * np.abs(states[0, 0]) + 1e-100)
@@ -140,15 +152,15 @@ def analysed(model: Model, task: TrackingTask) -> Problem:
     dynamics = base_dynamics(model, task)
     point = operating_point(dynamics, task, model.noise.usual if model.noise else {})
     dynamics = replace(dynamics, system=_with_scheme_near(model, task, dynamics, point), disturbed=dynamics.unknowns)
-    stage, ranges = dynamics.stage_at_rest(point.values), np.array([own.range for own in task.inputs.values()])
-    goals, widths = list(map(dynamics.unknowns.index, task.goals)), np.ptp(ranges, axis=1)
+    stage, ranges = dynamics.stage_at_rest(point.values), np.array(task.design_ranges)
+    goals, widths = list(map(dynamics.unknowns.index, task.aims)), np.ptp(ranges, axis=1)
     task = _with_tolerances(model, task, Linear.at(dynamics, stage[None]), widths)
-    tolerances = np.array([task.states[name].tolerance for name in task.goals])
+    tolerances = np.array(list(task.tolerances.values()))
     whole = linearised(dynamics, stage, ranges, goals, tolerances)
     steps, sizes = whole.step_response(widths)
     is_movable = sizes[-1, goals] > tolerances / 2
     spread = np.zeros(len(whole.A)) if is_movable.all() else random_spread(dynamics, stage, ranges)
-    for name, goal, tolerance in zip(task.goals, goals, tolerances, strict=True):
+    for name, goal, tolerance in zip(task.aims, goals, tolerances, strict=True):
         if (reach := max(2 * sizes[-1, goal], spread[goal])) <= tolerance:
             how = (
                 f"move it by {reach:.2g} at most, against a tolerance of {tolerance:g}"
@@ -163,7 +175,9 @@ def analysed(model: Model, task: TrackingTask) -> Problem:
     # One goal that is slow to move must not let those of an unstable plant run away first.
     is_done = np.all(sizes[:, goals] >= wanted, axis=1) | np.any(sizes[:, goals] > 50 * USUAL_STEP * tolerances, axis=1)
     row = max(int(np.argmax(is_done)), 1)
-    scales = _scales(dynamics, point, np.maximum(sizes[row], 0.0), widths)
+    widths = np.array([entry.width for entry in task.inputs.values()])
+    driven = replace(whole, B=whole.F).step_response(widths).sizes[row] if task.measured else 0.0
+    scales = _scales(dynamics, point, np.maximum(sizes[row], driven), widths)
     scales[goals] = USUAL_STEP * tolerances
     scales = scales[
         [
@@ -175,12 +189,19 @@ def analysed(model: Model, task: TrackingTask) -> Problem:
         model,
         task,
         point,
-        with_needed_disturbances(whole, scales, point.held),
+        with_needed_disturbances(whole, scales, point.held, _strong_inputs(whole, widths, goals, tolerances, row)),
         whole,
         scales,
         float(steps[row]),
         is_movable,
     )
+
+
+def _strong_inputs(linear: Linear, widths: Floats, goals: list[int], tolerances: Floats, row: int) -> list[str]:
+    """Those that do much to some goal, beside the others. A load is far likelier to act as they do."""
+    effects = np.array([linear.step_response(alone).sizes[row, goals] for alone in np.diag(widths)]) / tolerances
+    is_strong = np.any((effects >= _STRONG * effects.max(axis=0)), axis=1)
+    return list(itertools.compress(linear.dynamics.system.inputs, is_strong))
 
 
 def _scales(dynamics: Dynamics, point: OperatingPoint, moved: Floats, widths: Floats) -> Floats:
@@ -200,13 +221,15 @@ def _with_tolerances(model: Model, task: TrackingTask, tangent: Linear, widths: 
     growth = np.log(max(np.abs(tangent.poles).max(initial=0.0), 1 + 1e-9))
     glance = sizes[max(np.searchsorted(steps, min(_GLANCE + len(tangent.A), 2 / growth)), 1)]
     states = dict(task.states)
-    for name, goal in task.goals.items():
+    for name, goal in task.aims.items():
         own: StateGoal = states[name]
         spans = (ends[1] - ends[0] for ends in (own.range, own.limits, model.ranges.get(name)) if ends)
         span = next((span for span in spans if 0 < span < LARGEST_END / 2), None)
         moved = float(glance[tangent.dynamics.unknowns.index(name)])
         tolerance = own.tolerance or _TOLERANCE * (span or min(moved, abs(goal) or moved) or abs(goal) or 1.0)
-        states[name] = replace(own, tolerance=tolerance, weight=tolerance**-2 if own.weight is None else own.weight)
-    if not any(states[name].weight for name in task.goals):
+        is_open = own.weight is None and own.goal is not None
+        states[name] = replace(own, tolerance=tolerance, weight=tolerance**-2 if is_open else own.weight)
+    task = replace(task, states=states)
+    if not any(task.weights.values()):
         raise SymplantError("every goal has the weight 0; give at least one a weight above 0")
-    return replace(task, states=states)
+    return task

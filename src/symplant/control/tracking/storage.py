@@ -13,9 +13,12 @@ from symplant.control.formulas import stored_formula
 from symplant.control.policy import Policy
 from symplant.control.tracking.assembly import Assembly
 from symplant.control.tracking.controller import FORMULA, METHODS, TrackingController
+from symplant.control.tracking.feedforward import LeadLag
 from symplant.control.tracking.frequency import Margins
+from symplant.control.tracking.parts import new_parts
 from symplant.control.tracking.pid import PidLoop
-from symplant.control.tracking.running import new_parts
+from symplant.control.tracking.problem import MAX_STATE
+from symplant.control.tracking.protection import MAX_LOOK_AHEAD
 from symplant.control.tracking.settings import Tuning
 from symplant.control.tracking.task import TrackingTask, tracking_task
 from symplant.model.model import Model
@@ -35,11 +38,16 @@ def tracker_from_document(
     for key, known in (
         ("disturbances", model.equations.signals + model.inputs),
         ("reach", task.goals),
+        ("readings", model.states),
+        ("feedforward", model.inputs),
         ("loops", model.inputs),
     ):
         stored(list(own[key]), [set(known)], f"the names in tuning.{key}")
     texts, gain, tail = own.pop("formulas"), own.pop("gain"), own.pop("tail")
     own["held"], own["loops"] = tuple(own["held"]), {name: PidLoop(**loop) for name, loop in own["loops"].items()}
+    for name, paths in own["feedforward"].items():
+        stored(list(paths), [set(task.measured)], "the names in tuning.feedforward")
+        own["feedforward"][name] = {source: LeadLag(**path) for source, path in paths.items()}
     own["scheme"] = Scheme(**own["scheme"])
     own["margins"] = {name: Margins(*margins) for name, margins in own["margins"].items()}
     assembly = Assembly(model, task, Tuning(**own, value=value))
@@ -67,7 +75,16 @@ def _shape(model: Model, task: TrackingTask) -> Document:
         "process": dict.fromkeys(system.dynamic, _SIZE),
         "disturbances": {str: [_SIZE, _SIZE]},
         "margins": {str: [float, float, float]},
+        "delay_margins": {str: _SIZE},
+        "readings": {str: [_NUMBER, _NUMBER, _SIZE]},
+        "growth": _SIZE,
         "reach": {str: _POSITIVE},
+        "start_doubt": Between(0, 1),
+        "look_ahead": range(MAX_LOOK_AHEAD + 1),
+        "full_price": _SIZE,
+        "feedforward": {
+            str: {str: {"gain": _NUMBER, "dead_time": range(MAX_STATE), "lead": _NUMBER, "lag": _POSITIVE}}
+        },
         "discount": Between(0, 1),
         "loops": {str: loop | {"goal_weight": Between(0, 1)}},
         "formulas": [str],
@@ -77,11 +94,11 @@ def _shape(model: Model, task: TrackingTask) -> Document:
 
 
 def _check_filled(task: TrackingTask, method: str, value: Policy | None) -> None:
-    numbers = [own for name in task.goals for own in (task.states[name].tolerance, task.states[name].weight)]
-    numbers += [number for own in task.inputs.values() for number in (own.weight, own.move_weight)]
-    is_aimed = any(task.states[name].weight for name in task.goals)
+    numbers = [task.states[name].tolerance for name in task.aims]
+    entries = [entry for entry in task.inputs.values() if not entry.measured]
+    numbers += [number for entry in entries for number in (entry.weight, entry.move_weight)]
     lacks_a_plan = method == "mpc" and (task.horizon is None or (task.terminal == "value") != (value is not None))
-    if None in numbers or task.steps is None or not is_aimed or lacks_a_plan:
+    if None in numbers or task.steps is None or not any(task.weights.values()) or lacks_a_plan:
         raise SymplantError("it is damaged: its task lacks a tolerance, a weight, the horizon or the value function")
 
 

@@ -1,8 +1,10 @@
-"""The task of a tracking controller: goals, limits and weights."""
+"""The task of a tracking controller: goals, limits, prices and weights."""
 
+import itertools
 import math
 from collections.abc import Mapping
-from dataclasses import asdict, dataclass, fields
+from dataclasses import asdict, dataclass, fields, replace
+from functools import cached_property
 from typing import Any
 
 from symplant.base.documents import Document
@@ -13,18 +15,29 @@ from symplant.control.entries import (
     LARGEST_END,
     check_keys,
     is_list,
+    levels_of,
     number_of,
     range_of,
     rising,
     section_of,
     starts_of,
 )
+from symplant.control.tracking.scenarios import Scenario, scenarios_of
 from symplant.model.model import Model
 
 MAX_HORIZON = 1_000
 MAX_ITERATIONS = 100
 MAX_INPUTS = 50
+MAX_LEVELS = 100
+MAX_DELAY = 100
+_COUNTS = (
+    ("horizon", 1, MAX_HORIZON),
+    ("iterations", 1, MAX_ITERATIONS),
+    ("steps", 1, MAX_STEPS),
+    ("delay", 0, MAX_DELAY),
+)
 TERMINAL_COSTS = ("lqr", "none", "value")
+_INSIDE = 10.0  # tolerances: how far from its only end a band is designed for
 _ITERATIONS = 4  # a warm start mostly needs one or two
 _SMALLEST, _LARGEST = 1e-30, 1e30  # of a tolerance, a weight or a rate
 
@@ -47,10 +60,18 @@ class InputLimits:
     rate: float | None = None  # the largest change in a second
     weight: float | None = None
     move_weight: float | None = None
+    measured: bool = False  # whether it is read, and not set
+    levels: tuple[float, ...] = ()
+    dwell: float | None = None  # the least time on a level, in seconds
+    price: float | None = None  # of a unit in a step
 
     @property
     def width(self) -> float:
         return self.range[1] - self.range[0]
+
+    @property
+    def middle(self) -> float:
+        return (self.range[0] + self.range[1]) / 2
 
 
 @dataclass(frozen=True)
@@ -60,39 +81,79 @@ class TrackingTask:
     horizon: int | None = None
     iterations: int = _ITERATIONS
     terminal: str = "lqr"
+    delay: int = 0  # samples between a reading and the input that answers it
     steps: int | None = None  # of a closed-loop run
     starts: tuple[Mapping[str, float], ...] = ()
+    scenarios: tuple[Scenario, ...] = ()
 
     @property
     def goals(self) -> dict[str, float]:
         return {name: state.goal for name, state in self.states.items() if state.goal is not None}
 
+    @cached_property
+    def aims(self) -> dict[str, float]:
+        """What the design is made for: the goals, or without any a point inside each band."""
+        limited = {name: state for name, state in self.states.items() if state.limits}
+        bands = {name: state for name, state in limited.items() if state.tolerance} or limited
+        return self.goals or {name: _inside(state) for name, state in bands.items()}
+
+    @property
+    def tolerances(self) -> dict[str, float]:
+        """Of the aims, once the design has filled them in."""
+        return {name: self.states[name].tolerance or 0.0 for name in self.aims}
+
+    @property
+    def weights(self) -> dict[str, float]:
+        """Of the aims. The regulator takes a band like a goal, though a plan pays nothing inside it."""
+        given = {name: self.states[name].weight for name in self.aims}
+        return {name: self.tolerances[name] ** -2 if weight is None else weight for name, weight in given.items()}
+
+    @property
+    def measured(self) -> list[str]:
+        return [name for name, entry in self.inputs.items() if entry.measured]
+
+    @property
+    def design_ranges(self) -> list[tuple[float, float]]:
+        """Of the inputs, with each measured one at the middle of its range."""
+        return [(entry.middle, entry.middle) if entry.measured else entry.range for entry in self.inputs.values()]
+
     def to_dict(self) -> Document:
         def given(table: Mapping[str, Any]) -> Document:
-            return {key: value for key, value in table.items() if value not in (None, ())}
+            return {key: value for key, value in table.items() if value not in (None, (), {}) and value is not False}
 
-        sections = {key: {name: given(own) for name, own in asdict(self)[key].items()} for key in ("states", "inputs")}
-        return given(asdict(self)) | sections
+        whole = asdict(self)
+        sections = {key: {name: given(entry) for name, entry in whole[key].items()} for key in ("states", "inputs")}
+        return given(whole | sections | {"scenarios": tuple(map(given, whole["scenarios"]))})
+
+
+def dwell_steps(entry: InputLimits, seconds: float) -> int:
+    return max(math.ceil((entry.dwell or 0.0) / seconds - 1e-9), 1)
+
+
+def _inside(band: StateGoal) -> float:
+    low, high = band.limits or (0.0, 0.0)
+    if max(-low, high) < LARGEST_END:
+        return (low + high) / 2
+    depth = _INSIDE * (band.tolerance or 0.0)
+    return low + depth if high >= LARGEST_END else high - depth
 
 
 def _keys(kind: Any) -> list[str]:
     return [own.name for own in fields(kind)]
 
 
-# A task for a value function will do for tracking too. These of its keys then have no effect.
+# The keys that only a value function uses, as `terminal = "value"` has one.
 _VALUE_KEYS = {
     "task": [key for key in _keys(value_task.Task) if key not in _keys(TrackingTask)],
     "states": [key for key in _keys(value_task.StateTask) if key not in _keys(StateGoal)],
-    "inputs": ["levels"],
 }
 
 
 def value_keys(table: Mapping[str, Any]) -> list[str]:
     """Those in a task that only a value function uses."""
     found = [key for key in _VALUE_KEYS["task"] if key in table]
-    for section in ("states", "inputs"):
-        for entry in table[section].values() if isinstance(table.get(section), Mapping) else ():
-            found += [key for key in _VALUE_KEYS[section] if isinstance(entry, Mapping) and key in entry]
+    for entry in table["states"].values() if isinstance(table.get("states"), Mapping) else ():
+        found += [key for key in _VALUE_KEYS["states"] if isinstance(entry, Mapping) and key in entry]
     return list(dict.fromkeys(found))
 
 
@@ -107,22 +168,56 @@ def tracking_task(table: Mapping[str, Any], model: Model) -> TrackingTask:
     if missing := [name for name in model.inputs if name not in inputs]:
         raise SymplantError(f"the task's [inputs] lacks {missing[0]!r}; add it with its range")
     counts = {}
-    for key, most in (("horizon", MAX_HORIZON), ("iterations", MAX_ITERATIONS), ("steps", MAX_STEPS)):
+    for key, least, most in _COUNTS:
         if key in table:
-            check_count(key, table[key], 1, most)
+            check_count(key, table[key], least, most)
             counts[key] = int(table[key])
     if (terminal := table.get("terminal", "lqr")) not in TERMINAL_COSTS:
         raise SymplantError(f"terminal cannot be {shown(terminal)}; {suggest(str(terminal), TERMINAL_COSTS)}")
     task = TrackingTask(
         {name: _state(entry, f"states.{name}") for name, entry in states.items()},
-        {name: _input(entry, f"inputs.{name}") for name, entry in inputs.items()},
+        {name: _input(entry, f"inputs.{name}", terminal == "value") for name, entry in inputs.items()},
         terminal=terminal,
-        starts=starts_of(table.get("starts", ()), model.states),
+        starts=starts_of(table.get("starts", ()), model.states, model.equations.outputs),
         **counts,
     )
+    if not task.aims:
+        raise SymplantError(
+            "a tracking controller needs a goal for at least one state, as in x = { goal = 1 }, "
+            "or a band, as in x = { limits = [0, 2] }"
+        )
+    if len(task.measured) == len(task.inputs):
+        raise SymplantError("every input of the task is measured, so there is nothing to control with")
+    if terminal == "value" and (task.measured or task.delay or not task.goals):
+        raise SymplantError('terminal = "value" needs goals, and takes neither measured inputs nor a delay')
+    return replace(task, scenarios=checked_scenarios(table.get("scenarios", ()), task, model))
+
+
+def checked_scenarios(entries: Any, task: TrackingTask, model: Model) -> tuple[Scenario, ...]:
+    set_inputs = [name for name in task.inputs if name not in task.measured]
+    return scenarios_of(
+        entries, {"start": model.states, "goal": task.goals, "load": set_inputs, "given": task.measured}
+    )
+
+
+def check_honoured(table: Mapping[str, Any], task: TrackingTask, method: str) -> None:
+    """Refuse a key that would have no effect on a controller of this method."""
+    unused = [key for key in value_keys(table) if task.terminal != "value" or key == "reward"]
+    if unused:
+        raise SymplantError(
+            f"{method} cannot honour the key {unused[0]!r}, which is for a value function; "
+            "leave it out, or use the method fuzzy"
+        )
+    if method == "mpc":
+        return
+    if task.terminal != "lqr":
+        raise SymplantError(f'terminal = "{task.terminal}" is a cost of mpc, and not of {method}')
     if not task.goals:
-        raise SymplantError("a tracking controller needs a goal for at least one state, as in x = { goal = 1 }")
-    return task
+        raise SymplantError(f"{method} needs a goal for at least one state; only mpc holds a band without one")
+    keys = ("levels", "price", "weight", "move_weight") if method == "pid" else ("levels", "price")
+    for name, key in itertools.product(task.inputs, keys):
+        if key in table["inputs"][name]:
+            raise SymplantError(f"{method} cannot honour inputs.{name}.{key}; leave it out, or use the method mpc")
 
 
 def _entries(table: Mapping[str, Any], section: str, names: tuple[str, ...], example: str) -> dict[str, Any]:
@@ -139,9 +234,10 @@ def _state(entry: Any, where: str) -> StateGoal:
     if goal is not None and abs(goal) > _LARGEST:
         raise SymplantError(f"{where}.goal is beyond the limit of {_LARGEST:g}; use larger units")
     sizes = _sizes(entry, ("tolerance", "weight", "noise"), where, ("weight", "noise"))
-    for key in ("tolerance", "weight"):
-        if key in sizes and goal is None:
-            raise SymplantError(f"{where} has a {key} but no goal")
+    if "weight" in sizes and goal is None:
+        raise SymplantError(f"{where} has a weight but no goal")
+    if "tolerance" in sizes and goal is None and "limits" not in entry:
+        raise SymplantError(f"{where} has a tolerance but no goal and no limits")
     if goal is not None and sizes.get("tolerance", math.inf) < 1e-12 * abs(goal):
         raise SymplantError(f"{where}.tolerance is lost in rounding; make it at least {1e-12 * abs(goal):.1g}")
     limits = None
@@ -153,15 +249,36 @@ def _state(entry: Any, where: str) -> StateGoal:
         limits = max(low, -LARGEST_END), min(high, LARGEST_END)
         if goal is not None and not low <= goal <= high:
             raise SymplantError(f"{where}.goal is {goal:g}, outside its limits of {low:g} and {high:g}")
+        if limits == (-LARGEST_END, LARGEST_END):
+            limits = None
     return StateGoal(goal, limits=limits, range=range_of(entry, where) if "range" in entry else None, **sizes)
 
 
-def _input(entry: Any, where: str) -> InputLimits:
-    check_keys(entry, _keys(InputLimits) + _VALUE_KEYS["inputs"], where)
-    sizes = _sizes(entry, ("rate", "weight", "move_weight"), where, ("weight", "move_weight"))
+def _input(entry: Any, where: str, has_value_function: bool) -> InputLimits:
+    """Beside a value function the levels are its actions, and plans are free to go between them."""
+    check_keys(entry, _keys(InputLimits), where)
+    if not isinstance(is_measured := entry.get("measured", False), bool):
+        raise SymplantError(f"{where}.measured must be true or false, not {shown(is_measured)}")
+    if is_measured:
+        if extra := [key for key in entry if key not in ("measured", "range")]:
+            raise SymplantError(f"{where} is measured and not set, so it cannot have {extra[0]!r}")
+        return InputLimits(range_of(entry, where), measured=True)
+    sizes = _sizes(entry, ("rate", "weight", "move_weight", "dwell"), where, ("weight", "move_weight", "dwell"))
     if sizes.get("weight") == sizes.get("move_weight") == 0:
         raise SymplantError(f"{where} needs a weight or a move_weight above 0")
-    return InputLimits(range_of(entry, where), **sizes)
+    if "price" in entry:
+        sizes["price"] = number_of(entry["price"], f"{where}.price")
+        if abs(sizes["price"]) > _LARGEST:
+            raise SymplantError(f"{where}.price is beyond the limit of {_LARGEST:g}; use larger units")
+    if "levels" not in entry or has_value_function:
+        if "dwell" in sizes:
+            raise SymplantError(f"{where} has a dwell but no levels to dwell on")
+        return InputLimits(range_of(entry, where), measured=False, levels=(), **sizes)
+    levels = levels_of(entry, where, 2, MAX_LEVELS)
+    check_count(f"the number of {where}.levels", len(levels), 2, MAX_LEVELS)
+    if "rate" in sizes:
+        raise SymplantError(f"{where} has levels, so it cannot have a rate; give it a dwell")
+    return InputLimits(range_of({"range": (levels[0], levels[-1])}, where), measured=False, levels=levels, **sizes)
 
 
 def _sizes(entry: Any, keys: tuple[str, ...], where: str, may_vanish: tuple[str, ...]) -> dict[str, float]:

@@ -1,12 +1,16 @@
-"""Trying a tracking controller in closed loop, with noise, a load, and other constants that the log allows."""
+"""Trying a tracking controller in closed loop, under the conditions in which it is most likely to fail."""
 
-from collections.abc import Callable, Sequence
+import itertools
+from collections import deque
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from symplant.base.arrays import Floats
+from symplant.base.packing import Packed
 from symplant.control import closed_loop
 from symplant.control.protocol import Plant
 from symplant.control.realtime.loop import sense
@@ -16,12 +20,20 @@ from symplant.control.tracking.frequency import LOAD
 from symplant.control.tracking.linear import USUAL_STEP
 from symplant.control.tracking.problem import sensor_noise
 from symplant.control.tracking.running import Running, Status
-from symplant.control.tracking.verdict import Verdict
+from symplant.control.tracking.scenarios import Scenario
+from symplant.control.tracking.task import checked_scenarios
+from symplant.control.tracking.verdict import Run, Verdict
+from symplant.control.tracking.withstanding import nearest_rest, overpowers
 from symplant.model.model import Model
 
 DRAWS = 8
 _START_INPUTS = 0.8  # of the way to each end of its range: how far an input goes to hold a default start
 _START_LIMITS = 0.9  # and the same for a state and its limits
+_FAR, _FAR_WITHIN_LIMITS = 100.0, 2000.0  # tolerances from the goals: the ends of the longest runs
+_SHARES = 0.7 ** np.arange(12)  # of the way to such an end, which are tried until the model can rest there
+_DROPOUT, _FIRST_DROPPED = 5, 10  # samples
+_FAULTS = int(Status.LOST_STATE | Status.FAILED_SOLVE | Status.PARTED_ESTIMATE)
+Watch = Callable[[Running], None]
 
 
 @dataclass(frozen=True, eq=False)
@@ -29,145 +41,215 @@ class Trial:
     assembly: Assembly
     method: str
 
-    def verdict(self, plant: Plant | None, starts: ArrayLike | None, steps: int | None) -> Verdict:
+    def verdict(
+        self,
+        plant: Plant | None,
+        starts: ArrayLike | None,
+        steps: int | None,
+        further: Sequence[Mapping[str, Any]] = (),
+    ) -> Verdict:
         """Without a plant it runs on the model, and on models drawn from the uncertainty of its constants."""
         model, task = self.assembly.model, self.assembly.task
         if starts is not None:
             first = closed_loop.checked_starts(starts, model.states)
-        elif task.starts:
-            first = self.task_starts()
         else:
-            first = self.steady_starts(USUAL_STEP)
+            first = self.task_starts() if task.starts else self.steady_starts(USUAL_STEP)
+        loaded, far = self.loaded(first), self._crossings() if starts is None else []
+        measured = self._changes_of_measured_inputs() if starts is None else []
+        added = [*(task.scenarios if starts is None else ()), *checked_scenarios(further, task, model)]
+        groups = [
+            (model if plant is None else plant, [Run(scenario) for scenario in (*loaded, *far, *measured, *added)])
+        ]
+        for place, drawn in enumerate(_drawn(model) if plant is None else ()):
+            scenarios = [kind[place % len(kind)] for kind in (loaded, far, added) if kind]
+            groups.append((drawn, [Run(scenario, is_drawn=True) for scenario in scenarios]))
         steps = task.steps or 1 if steps is None else steps
-        plants = [model, *_drawn(model)] if plant is None else [plant]
-        closed_loop.check_size(len(first) * len(plants), steps)
+        closed_loop.check_size(sum(len(runs) for _, runs in groups), steps)
         known = sensor_noise(model, task)
         noise = np.where(np.isnan(known), np.sqrt([self.assembly.tuning.sensor[name] for name in model.states]), known)
+        found = self.run(groups, steps, noise)
         source = "assumed sensor noise" if np.isnan(known).any() else "the sensors' noise"
-        groups = [(own, first) for own in plants]
-        found = self.run(groups, steps, noise, LOAD)
-        conditions = f"{len(first)} starts of {steps} steps with {source}"
-        conditions += f", and from halfway a load of {LOAD:.0%} of each input's range"
-        return replace(found, is_drawn=np.repeat(np.arange(len(plants)) > 0, len(first)), conditions=conditions)
+        kinds = {
+            f"with a load of {LOAD:.0%} of each input's range from halfway, up and down": len(loaded),
+            f"from end to end of the range, with {_DROPOUT} readings lost": len(far),
+            "with the measured inputs going to their ends": len(measured),
+            "of given scenarios": len(added),
+            f"of those again, on {len(groups) - 1} draws of the constants": int(found.is_drawn.sum()),
+        }
+        lines = [
+            f"{len(found.runs)} runs of {steps} steps with {source}:",
+            *(f"  {count} {words}" for words, count in kinds.items() if count),
+        ]
+        margins = {name: samples * (found.dt or 1) for name, samples in self.assembly.tuning.delay_margins.items()}
+        return replace(found, runs=self._judged(found), conditions="\n".join(lines), delay_margin=margins)
+
+    def loaded(self, starts: Floats) -> list[Scenario]:
+        """From each start to the goals, with loads that are up and down in turn. Each sign comes at least once."""
+        task, names = self.assembly.task, self.assembly.model.states
+        sizes = {name: LOAD * entry.width for name, entry in task.inputs.items() if not entry.measured}
+        scenarios = []
+        for place in range(max(len(starts), 2)):
+            sign, start = -1 if place % 2 else 1, starts[place % len(starts)].tolist()
+            name = f"from start {place % len(starts) + 1}, with a load of {sign * LOAD:+.0%}"
+            load = {name: sign * size for name, size in sizes.items()}
+            scenarios.append(Scenario(name, dict(zip(names, start, strict=True)), load=load))
+        return scenarios
+
+    def _crossings(self) -> list[Scenario]:
+        """From each end of the steady states that the machine can hold to the other."""
+        assembly, names = self.assembly, self.assembly.dynamics.unknowns
+        is_bounded = all(sum(limit.name == name for limit in assembly.limits) == 2 for name in assembly.task.aims)
+        ends = [
+            dict(zip(names, rest.tolist(), strict=True))
+            for rest in self._rests(_FAR_WITHIN_LIMITS if is_bounded else _FAR)
+        ]
+        return [
+            Scenario(
+                words,
+                {name: start[name] for name in assembly.model.states},
+                {name: end[name] for name in assembly.task.goals},
+                dropout=_DROPOUT,
+            )
+            for words, (start, end) in zip(
+                ("from the top of the range", "from the bottom of the range"), itertools.permutations(ends), strict=True
+            )
+        ]
+
+    def _changes_of_measured_inputs(self) -> list[Scenario]:
+        task = self.assembly.task
+        return [
+            Scenario(
+                f"with the measured inputs at their {word} ends",
+                given={name: task.inputs[name].range[end] for name in task.measured},
+            )
+            for end, word in enumerate(("low", "high") if task.measured else ())
+        ]
+
+    def _judged(self, verdict: Verdict) -> tuple[Run, ...]:
+        """With a mark on each run that fails after a load that nothing could withstand."""
+        runs, names = list(verdict.runs), (*verdict.names, *verdict.task.inputs)
+        for place, run in enumerate(runs):
+            if run.scenario.is_disturbed and verdict.of_runs(np.arange(len(runs)) == place).shortfall:
+                step = max(verdict.load_step - 1, 0)
+                before = np.append(verdict.states[place, step], verdict.inputs[place, step]).tolist()
+                if np.isfinite(before).all():
+                    with np.errstate(all="ignore"):
+                        is_overpowered = overpowers(self.assembly, run.scenario, dict(zip(names, before, strict=True)))
+                    runs[place] = run._replace(is_overpowered=is_overpowered)
+        return tuple(runs)
 
     def run(
-        self,
-        groups: Sequence[tuple[Plant, Floats]],
-        steps: int,
-        noise: Floats | float = 0.0,
-        load: float = 0.0,
-        watch: Callable[[Running], None] | None = None,
+        self, groups: Sequence[tuple[Plant, Sequence[Run]]], steps: int, noise: Floats, watch: Watch | None = None
     ) -> Verdict:
-        """Each plant from each of its starts. `watch` sees each controller after each of its steps."""
+        """Each plant in each of its runs. `watch` sees each controller after each of its steps."""
         model, task = self.assembly.model, self.assembly.task
-        is_own = all(isinstance(plant, Model) and plant.hidden == model.hidden for plant, _ in groups)
-        hidden = tuple(name for name in model.hidden if name in task.states and is_own)
+        is_alike = all(isinstance(plant, Model) and plant.hidden == model.hidden for plant, _ in groups)
+        hidden = tuple(name for name in model.hidden if name in task.states and is_alike)
         # A function takes one run after the other, so that it may be a simulator with a memory.
-        shares = [
-            (plant, own)
-            for plant, starts in groups
-            for own in ([starts] if isinstance(plant, Model) else starts[:, None])
+        batches = [
+            (plant, [run.scenario for run in batch])
+            for plant, runs in groups
+            for batch in ([runs] if isinstance(plant, Model) else [[run] for run in runs])
         ]
-        random = np.random.default_rng(0)
-        runs = [self._runs(*share, steps, noise, load, hidden, random, watch) for share in shares]
-        states, inputs, faults = map(np.concatenate, zip(*runs, strict=True))
-        names = model.states + hidden
+        random, results = np.random.default_rng(0), []
+        for plant, scenarios in batches:
+            errors = noise * random.standard_normal((len(scenarios), steps, len(noise)))
+            results.append(self._batch(plant, scenarios, errors.swapaxes(0, 1), hidden, watch))
+        states, inputs, faults = map(np.concatenate, zip(*results, strict=True))
+        names, runs = model.states + hidden, tuple(run for _, runs in groups for run in runs)
         periods = tuple(model.periods.get(name, 0.0) for name in names)
-        seconds = model.dt and self.assembly.dynamics.seconds
         return Verdict(
-            task,
-            names,
-            periods,
-            states,
-            inputs,
-            faults,
-            np.zeros(len(states), bool),
-            steps // 2 if load else steps,
-            seconds,
-            "",
+            task, names, periods, states, inputs, faults, runs, steps // 2, model.dt and self.assembly.dynamics.seconds
         )
 
-    def _runs(
-        self,
-        plant: Plant,
-        starts: Floats,
-        steps: int,
-        noise: Floats | float,
-        load: float,
-        hidden: tuple[str, ...],
-        random: np.random.Generator,
-        watch: Callable[[Running], None] | None,
+    def _batch(
+        self, plant: Plant, scenarios: list[Scenario], noise: Floats, hidden: tuple[str, ...], watch: Watch | None
     ) -> tuple[Floats, Floats, Floats]:
-        controllers = [Running(self.assembly, self.method, is_quiet=True) for _ in starts]
-        loop, faults = controllers[0].loop, np.zeros(len(starts))
-        resting = np.array([self._resting_inputs(start) for start in starts])
-        if isinstance(plant, Model):
-            plant = with_safe_roots(plant)
-        advance = closed_loop.simulator(plant, self.assembly.model, starts, resting)
-        # The load pushes each input's steady value towards the middle of its range, so that it can be met.
-        steady = loop.operating_point[len(loop.target.scales) - len(loop.low) : len(loop.target.scales)]
-        loads = load * (loop.high - loop.low) * np.where(2 * steady >= loop.low + loop.high, 1.0, -1.0)
-        unseen = np.full((len(starts), steps + 1, len(hidden)), np.nan)
+        """The noise is (steps, runs, sensors)."""
+        assembly, task, steps = self.assembly, self.assembly.task, len(noise)
+        controllers = [Running(assembly, self.method, is_quiet=True) for _ in scenarios]
+        starts, resting = map(np.array, zip(*(self._at_rest(scenario.start) for scenario in scenarios), strict=True))
+        advance = closed_loop.simulator(
+            with_safe_roots(plant) if isinstance(plant, Model) else plant, assembly.model, starts, resting
+        )
+        actuators, faults = controllers[0].loop.actuators, np.zeros(len(starts), np.int64)
+        loads = np.array([[scenario.load.get(name, 0.0) for name in task.inputs] for scenario in scenarios])
+        usual = {name: assembly.tuning.operating_point[name] for name in task.measured}
+        unseen, pending = np.full((len(starts), steps + 1, len(hidden)), np.nan), deque([resting] * task.delay)
+        for run, scenario in enumerate(scenarios):
+            noise[_FIRST_DROPPED : _FIRST_DROPPED + scenario.dropout, run] = np.nan
 
         def control(step: int, states: Floats) -> Floats:
-            readings, chosen = states + noise * random.standard_normal(states.shape), np.empty_like(resting)
-            for run, own in enumerate(controllers):
-                chosen[run] = own(readings[run], None, None if step else resting[run])
-                faults[run] += bool(own.status and own.status != Status.MISSING_READING)
+            readings, chosen = states + noise[step], np.empty_like(resting)
+            for run, (running, scenario) in enumerate(zip(controllers, scenarios, strict=True)):
+                if step == 0:
+                    chosen[run] = running(readings[run], scenario.goal, resting[run], usual)
+                else:
+                    chosen[run] = running(readings[run], given=scenario.given if step == steps // 2 else None)
+                if running.status:
+                    faults[run] += bool(running.status & _FAULTS)
                 if watch:
-                    watch(own)
+                    watch(running)
             return chosen
 
         def loaded(step: int, states: Floats, inputs: Floats) -> Floats:
+            if task.delay:
+                pending.append(inputs)
+                inputs = np.where(assembly.dynamics.is_set, pending.popleft(), inputs)
+            if step >= steps // 2:
+                inputs = np.where(loads != 0, np.clip(inputs + loads, actuators.low, actuators.high), inputs)
             if hidden and isinstance(advance, closed_loop.ModelPlant):
                 unseen[:, step : step + 2] = advance.signals(hidden)[:, None]
-            return advance(step, states, np.clip(inputs + loads, loop.low, loop.high) if 2 * step >= steps else inputs)
+            return advance(step, states, inputs)
 
         with np.errstate(all="ignore"):
-            states, inputs = closed_loop.run(control, loaded, starts, steps, len(loads))
+            states, inputs = closed_loop.run(control, loaded, starts, steps, len(task.inputs))
         return np.concatenate([states, unseen], axis=2), inputs, faults
 
     def task_starts(self) -> Floats:
-        names = self.assembly.model.states
-        return np.array([[start[name] for name in names] for start in self.assembly.task.starts]).reshape(
-            -1, len(names)
-        )
+        starts = [self._at_rest(start)[0] for start in self.assembly.task.starts]
+        return np.array(starts).reshape(-1, len(self.assembly.model.states))
 
     def steady_starts(self, tolerances: float) -> Floats:
         """The measured states at which the plant rests nearest to so many tolerances above and below the goals."""
-        assembly, starts = self.assembly, []
-        task, count = assembly.task, len(assembly.model.states)
-        steady = assembly.operating_point[len(assembly.dynamics.system.signals) : len(assembly.scales)]
-        steps = (
-            np.array(
-                [
-                    0.0 if name in assembly.dynamics.system.quaternion else task.states[name].tolerance or 0.0
-                    for name in task.goals
-                ]
-            )
-            * tolerances
-        )
-        for side in (1, -1):
-            loop = assembly.new_loop(1)
-            periods, goals = loop.periods[assembly.goals], loop.goals.defaults
-            low, high = (steady + _START_INPUTS * (end - steady) for end in (loop.low, loop.high))
-            room = goals[:, None] + _START_LIMITS * (loop.goals.limits - goals[:, None])
-            wanted = goals + side * np.where(periods > 0, np.minimum(steps, periods / 4), steps)
-            aimed = loop.goals._replace(defaults=wanted, limits=room, reach=np.full(len(goals), np.inf))
-            loop = loop._replace(low=low, high=high, goals=aimed)
-            sense(loop, assembly.operating_point[:count].copy())
-            starts.append(loop.target.point[:count])
-        return np.array(starts)
+        return np.array(self._rests(tolerances))[:, : len(self.assembly.model.states)]
 
-    def _resting_inputs(self, start: Floats) -> Floats:
-        loop = self.assembly.new_loop(1)
-        sense(loop, start.copy())
-        return loop.inputs
+    def _rests(self, tolerances: float) -> list[Floats]:
+        assembly, task = self.assembly, self.assembly.task
+        goals, steps = np.array(list(task.aims.values())), tolerances * np.array(list(task.tolerances.values()))
+        room = np.tile([-np.inf, np.inf], (len(goals), 1))
+        for place, name in enumerate(task.aims):
+            if name in assembly.dynamics.system.quaternion:
+                steps[place] = 0.0
+            elif name in assembly.model.periods:
+                steps[place] = min(steps[place], assembly.model.periods[name] / 5)
+            for limit in (limit for limit in assembly.limits if limit.name == name):
+                inside = limit.end - limit.sign * limit.margin
+                room[place, int(limit.sign > 0)] = goals[place] + _START_LIMITS * (inside - goals[place])
+        steady = assembly.operating_point[len(assembly.dynamics.system.signals) : len(assembly.scales), None]
+        ranges = steady + _START_INPUTS * (np.array([entry.range for entry in task.inputs.values()]) - steady)
+
+        def furthest(step: Floats) -> Floats:
+            tried = (nearest_rest(assembly, goals + share * step, ranges, {}) for share in _SHARES)
+            return next((rest for rest in tried if rest is not None), assembly.operating_point[: len(assembly.scales)])
+
+        return [furthest(np.clip(goals + side * steps, *room.T) - goals) for side in (1, -1)]
+
+    def _at_rest(self, start: Mapping[str, float]) -> tuple[Floats, Floats]:
+        """The measured states, of which those that the start leaves out follow from the others; and the inputs."""
+        assembly, names = self.assembly, self.assembly.model.states
+        loop, given = (
+            assembly.new_loop(1),
+            np.array([(start or assembly.tuning.operating_point).get(name, np.nan) for name in names]),
+        )
+        loop.screen.ranges[:] = -np.inf, np.inf
+        sense(Packed(loop), given)
+        return np.where(np.isnan(given), loop.filter.estimate[: len(names)], given), loop.inputs
 
 
 def _drawn(model: Model) -> list[Model]:
     if model.precision is None or not any(0 < error < np.inf for error in model.precision.errors.values()):
         return []
     system = model.tunable
-    values = model.precision.draws(system, DRAWS, np.random.default_rng(0))
-    return [replace(model, equations=system.with_values(own), places={}) for own in values]
+    draws = model.precision.draws(system, DRAWS, np.random.default_rng(0))
+    return [replace(model, equations=system.with_values(values), places={}) for values in draws]

@@ -22,6 +22,8 @@ _STARTS = 3
 _SETTLED = 0.05  # of a step in the goals
 _LINGERING = 0.2  # what the loop's longest time constant counts for, so that no small error lasts long
 _TARGET_NOISE = 0.02  # of its range: the standard deviation that sensor noise may give the steady value of an input
+_PREDICTION_NOISE = 0.5  # of a tolerance: and that which it may give a prediction, where those keep limits
+_DOUBLINGS = 12  # of the steps for which a prediction is looked at
 _LONGEST_RESPONSE = 3000  # steps
 _CAUTION, _DRIFT, _WHITE = range(0, 43, 6), range(-64, 9, 6), (-48, -26, -20, -12, -4, 4)
 
@@ -29,14 +31,26 @@ _CAUTION, _DRIFT, _WHITE = range(0, 43, 6), range(-64, 9, 6), (-48, -26, -20, -1
 def tuned_regulator(spectrum: Spectrum) -> tuple[TrackingTask, FilterNoise, Responses]:
     """The task with the weights that it left open, the estimator's noise, and the response of the law."""
     problem = spectrum.problem
-    law = functools.cache(lambda caution: regulator_law(problem, with_weights(problem, 10 ** (caution / _QUARTERS))))
+    gain = functools.cache(lambda caution: regulator_of(problem, with_weights(problem, 10 ** (caution / _QUARTERS)))[0])
+    law = functools.cache(lambda caution: _regulator_law(problem, gain(caution)))
     estimator = functools.cache(lambda *steps: spectrum.estimator(_noise_at(steps)))
 
     @functools.cache
     def following(caution: int) -> Floats:
         """A slow law with a quick estimator meets a load as well as the reverse, but follows a goal slowly."""
-        gain = regulator_of(problem, with_weights(problem, 10 ** (caution / _QUARTERS)))[0]
-        return goal_errors(problem, gain)
+        return goal_errors(problem, gain(caution))
+
+    predictions = functools.cache(lambda caution: _predictions(problem, gain(caution)))
+    covariance = functools.cache(
+        lambda *steps: spectrum.covariance(estimator(*steps).by_readings * spectrum.sensor_noise)
+    )
+
+    def prediction_noise(caution: int, *steps: int) -> float:
+        """A quick estimate of a load sways the far end of a prediction, and limits would then be guarded by chance."""
+        if not any(state.limits for state in problem.task.states.values()):
+            return 0.0
+        variance = np.sum(predictions(caution) @ covariance(*steps) * predictions(caution), axis=1).max()
+        return price_of([(abs(variance) ** 0.5 / _PREDICTION_NOISE) ** 0.25])
 
     @functools.cache
     def target_noise(*steps: int) -> float:
@@ -48,11 +62,11 @@ def tuned_regulator(spectrum: Spectrum) -> tuple[TrackingTask, FilterNoise, Resp
     def merit(steps: tuple[int, ...]) -> float:
         errors, own = following(steps[0]), estimator(*steps[1:])
         found = spectrum.merit(spectrum.through(law(steps[0]), own), None, USUAL_STEP * float(errors.sum()))
-        return found + _lingering(max(own.time_constant, settling_steps(errors) / 3)) + target_noise(*steps[1:])
+        found += _lingering(max(own.time_constant, settling_steps(errors) / 3))
+        return found + target_noise(*steps[1:]) + prediction_noise(*steps)
 
-    is_open = any(
-        own.move_weight is None or (own.weight is None and not own.move_weight) for own in problem.task.inputs.values()
-    )
+    entries = [entry for entry in problem.task.inputs.values() if not entry.measured]
+    is_open = any(entry.move_weight is None or (entry.weight is None and not entry.move_weight) for entry in entries)
     caution, *steps = _least(merit, [_CAUTION if is_open else (0,), _DRIFT, _WHITE])
     return with_weights(problem, 10 ** (caution / _QUARTERS)), _noise_at(steps), law(caution)
 
@@ -67,8 +81,10 @@ def tuned_estimator(spectrum: Spectrum, law: Responses, goals: list[int]) -> Fil
 
 def with_weights(problem: Problem, caution: float) -> TrackingTask:
     """Bryson's rule for what the task leaves open, with moves so many times dearer."""
-    inputs, unit = {}, cost_unit(problem.task)
+    inputs, unit = dict(problem.task.inputs), cost_unit(problem.task)
     for (name, own), largest in zip(problem.task.inputs.items(), problem.largest_moves.tolist(), strict=True):
+        if own.measured:
+            continue
         weight = unit / own.width**2 * (caution if own.move_weight == 0 else 1.0)
         move_weight = caution * unit / min(_MOVE * own.width, _OF_RATE * largest) ** 2
         inputs[name] = replace(
@@ -81,28 +97,37 @@ def with_weights(problem: Problem, caution: float) -> TrackingTask:
 
 def cost_unit(task: TrackingTask) -> float:
     """What an error of one tolerance costs."""
-    return float(
-        np.mean([(own.weight or 0.0) * (own.tolerance or 0.0) ** 2 for own in task.states.values() if own.weight])
-    )
+    return float(np.mean([weight * task.tolerances[name] ** 2 for name, weight in task.weights.items() if weight]))
 
 
 def weights_of(task: TrackingTask, signals: Sequence[str], size: int) -> tuple[Floats, Floats]:
     """Those of a stage's state and inputs, and those of the moves."""
     weights = np.zeros(size + len(task.inputs))
-    weights[[signals.index(name) for name in task.goals]] = [task.states[name].weight for name in task.goals]
-    weights[size:] = [own.weight for own in task.inputs.values()]
-    return weights, np.array([own.move_weight for own in task.inputs.values()], float)
+    weights[[signals.index(name) for name in task.aims]] = list(task.weights.values())
+    weights[size:] = [entry.weight or 0.0 for entry in task.inputs.values()]
+    return weights, np.array([entry.move_weight or 0.0 for entry in task.inputs.values()])
 
 
 def regulator_of(problem: Problem, task: TrackingTask, discount: float = 1.0) -> tuple[Floats, Floats]:
     return regulator(problem.linear, *weights_of(task, problem.dynamics.unknowns, len(problem.scales)), discount)
 
 
-def regulator_law(problem: Problem, task: TrackingTask) -> Floats:
+def _regulator_law(problem: Problem, gain: Floats) -> Floats:
     """From the estimates of the state and the disturbances to less the inputs, in the units of a `Spectrum`."""
-    gain = regulator_of(problem, task)[0] * problem.scales / problem.widths[:, None]
+    scaled = gain * problem.scales / problem.widths[:, None]
     state, inputs = np.split(_target_map(problem)[:, len(problem.goals) :], [len(problem.scales)])
-    return np.hstack([gain, -gain @ state - inputs])
+    return np.hstack([scaled, -scaled @ state - inputs])
+
+
+def _predictions(problem: Problem, gain: Floats) -> Floats:
+    """From the same estimates to the goals' errors in tolerances, 1, 2, 4 and more steps later in closed loop."""
+    size = len(problem.scales)
+    closed = (problem.linear.A - problem.linear.B @ gain) * problem.scales / problem.scales[:, None]
+    deviation, rows = np.hstack([np.eye(size), -_target_map(problem)[:size, len(problem.goals) :]]), []
+    for _ in range(_DOUBLINGS):
+        rows.append(USUAL_STEP * closed[problem.goals][problem.is_movable] @ deviation)
+        closed = closed @ closed
+    return np.nan_to_num(np.vstack([*rows, np.zeros(deviation.shape[1])]))
 
 
 def goal_errors(problem: Problem, gain: Floats) -> Floats:
