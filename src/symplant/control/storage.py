@@ -45,6 +45,7 @@ def _tuning_of_version_2(tuning: Document, task: Document) -> Document:
         "scheme": Scheme(substeps=tuning.get("substeps", 0))._asdict(),
         "look_ahead": min(task["steps"] // 2, MAX_LOOK_AHEAD) if is_governed and task.get("terminal") == "lqr" else 0,
         "growth": 1.0,
+        "directness": 0.0,
         "start_doubt": 1.0,
         "full_price": 0.0,
         **{key: {} for key in ("delay_margins", "readings", "feedforward")},

@@ -10,18 +10,20 @@ from symplant.base.arrays import Floats, Ints
 from symplant.base.compiling import inner
 from symplant.control.realtime.actuators import limited
 from symplant.control.realtime.loop import Loop, deviate
-from symplant.realtime.algebra import Memory, dot, wrapped
+from symplant.realtime.algebra import Memory, clip, dot, wrapped
 from symplant.realtime.functions import Function, evaluate
+from symplant.realtime.kalman import OUTLIER, Filter, noise_variance
 
 # The columns of a PID's gains, all for one step; of those of a feedforward; and of what is remembered of each input.
 PROPORTIONAL, INTEGRAL, DERIVATIVE, SMOOTHING, GOAL_WEIGHT, TRACKING = range(6)
 STATIC, AT_ONCE, LAG = range(3)
-_HAS_STARTED, _OUTPUT, _GOAL, _READING, _DERIVATIVE_PART, _FEEDFORWARD_PART, FIRST_LAG = range(7)
+_HAS_STARTED, _OUTPUT, _GOAL, _READING, _DERIVATIVE_PART, _FEEDFORWARD_PART, _RESIDUAL, FIRST_LAG = range(8)
 
 
 class Pid(NamedTuple):
     goals: Ints  # for each input, the goal that it serves; or -1 if it follows its steady value
     gains: Floats
+    directness: float  # 1 acts on the readings, as a PLC does, and 0 on their estimates
     feedforward: Floats  # (inputs, measured inputs, 3)
     feedforward_sources: Ints  # (inputs, measured inputs): where a stage has the measured input after its dead time
 
@@ -94,7 +96,7 @@ def _run_pid(loop: Loop, pid: Pid, memory: Floats, stage: Floats, step: int) -> 
             loop.wanted[j] = applied + gains[TRACKING] * (t.point[t.signals + j] - applied)
             continue
         signal = t.goals[pid.goals[j]]
-        reading = stage[signal]
+        reading = stage[signal] + (pid.directness * _residual(loop.filter, signal, last) if step == 0 else 0.0)
         goal = reading + wrapped(loop.goals.reference[pid.goals[j]] - reading, loop.periods[signal])
         feedforward = _feed_forward(pid, j, last, stage)
         if last[_HAS_STARTED] == 0:
@@ -109,6 +111,17 @@ def _run_pid(loop: Loop, pid: Pid, memory: Floats, stage: Floats, step: int) -> 
         last[_DERIVATIVE_PART], last[_FEEDFORWARD_PART] = derivative, feedforward
         last[_HAS_STARTED] = 1.0 if math.isfinite(last[_OUTPUT]) else 0.0
         loop.wanted[j] = last[_OUTPUT]
+
+
+@inner
+def _residual(f: Filter, signal: int, memory: Floats) -> float:
+    """A reading less its estimate. A leap in that counts only from its second sample on, so a spike does not."""
+    residual, last = f.readings[signal] - f.estimate[signal], memory[_RESIDUAL]
+    if not math.isfinite(residual):
+        return 0.0
+    memory[_RESIDUAL] = residual
+    allowed = 2 * abs(last) + OUTLIER * math.sqrt(noise_variance(f.sensors, signal))
+    return clip(residual, -allowed, allowed)
 
 
 @inner

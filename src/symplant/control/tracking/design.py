@@ -25,7 +25,6 @@ from symplant.control.tracking.tuning import (
     goal_errors,
     regulator_of,
     settling_steps,
-    tuned_estimator,
     tuned_regulator,
     with_weights,
 )
@@ -174,9 +173,9 @@ def _full_price(given: TrackingTask, filled: TrackingTask) -> float:
 
 def _pid_design(problem: Problem) -> Assembly:
     spectrum = Spectrum(problem)
-    loops, columns = pid.tuned_pid(spectrum), len(problem.scales) + len(problem.dynamics.disturbed)
-    noise = tuned_estimator(spectrum, pid.pid_law(spectrum, loops, columns), pid.served_goals(spectrum, loops))
-    tuning, slowest = _tuning(problem, noise, pid.pid_law(_fine(problem), loops, columns))
+    loops = pid.tuned_pid(spectrum)
+    # The loops act on the readings. The estimator is for the governor's predictions, as it is with a regulator.
+    tuning, slowest = _tuning(problem, tuned_regulator(spectrum)[1], loops)
     settling = settling_steps(pid.goal_errors(problem, loops))
     steps = _run_steps(problem, max(slowest, settling / 3))
     task = replace(with_weights(problem, 1.0), steps=problem.task.steps or steps)
@@ -191,17 +190,13 @@ def _pid_design(problem: Problem) -> Assembly:
     return Assembly(problem.model, task, tuning)
 
 
-def _fine(problem: Problem) -> Spectrum:
-    return Spectrum(problem, density=4)
-
-
-def _tuning(problem: Problem, noise: FilterNoise, law: Responses) -> tuple[Tuning, float]:
+def _tuning(problem: Problem, noise: FilterNoise, law: Responses | pid.Loops) -> tuple[Tuning, float]:
     """What every method has, and the estimator's longest time constant in steps."""
-    dynamics, spectrum, model = problem.dynamics, _fine(problem), problem.model
+    dynamics, spectrum, model = problem.dynamics, Spectrum(problem, density=4), problem.model
     estimator = spectrum.estimator(noise)
     if estimator.poles.max() > problem.largest_pole:
         raise SymplantError("this model has an unstable mode that no sensor shows, so no controller can hold it")
-    controller = spectrum.through(law, estimator)
+    controller = pid.pid_law(spectrum, law) if isinstance(law, dict) else spectrum.through(law, estimator)
     margins, delay_margins = (
         {name: figure for name, figure in zip(model.inputs, figures, strict=True) if name not in dynamics.measured}
         for figures in (spectrum.margins(controller), spectrum.delay_margins(controller))

@@ -42,7 +42,7 @@ def tuned_feedforward(spectrum: Spectrum, loops: Mapping[str, PidLoop]) -> dict[
     # The paths are in the plant's units here, and the loops' errors are in tolerances.
     forcing = problem.linear.B + problem.linear.F
     paths = np.linalg.solve(np.eye(len(forcing)) / spectrum.delay - problem.linear.A, forcing[None])[:, rows]
-    law = pid_law(spectrum, loops, len(problem.scales))[:, columns][..., rows]
+    law = pid_law(spectrum, loops)[:, columns][..., rows]
     law *= problem.widths[columns, None] / problem.scales[rows]
     errors = np.linalg.inv(np.eye(len(rows)) + paths[..., columns] @ law) @ paths
     errors *= (

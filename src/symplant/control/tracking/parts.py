@@ -116,7 +116,7 @@ def _new_pid(assembly: Assembly) -> laws.Pid:
             column = task.measured.index(source)
             sources[row, column] = stage.index(leaf)
             feedforward[row, column, [laws.STATIC, laws.AT_ONCE, laws.LAG]] = path.gain, path.lead / path.lag, path.pole
-    return laws.Pid(whole(goals), gains, feedforward, sources)
+    return laws.Pid(whole(goals), gains, float(tuning.directness), feedforward, sources)
 
 
 def _new_mpc(assembly: Assembly) -> mpc.Mpc:

@@ -23,7 +23,7 @@ _DETUNINGS = (1.0, 1.5, 2.5, 4.0, 8.0, 16.0, 50.0, 200.0)
 _APART = 1.0  # tolerances: a goal that the inputs move no further apart from the others needs no loop
 _GOAL_WEIGHTS, _OVERSHOOT = (1.0, 0.75, 0.5, 0.25, 0.0), 0.04
 _LONGEST_RESPONSE = 6000  # steps
-_SLOWEST = 4.0  # times as long as the plant takes by itself: loops that settle more slowly are of no use
+_SLOWEST = 3.0  # times as long as the plant takes by itself: loops that settle more slowly are of no use
 _MOST_CHECKS = 150  # of stability, among the starts
 _WORTH_A_DERIVATIVE = 0.15  # of the integrated error's logarithm
 
@@ -73,17 +73,17 @@ def tuned_pid(spectrum: Spectrum) -> Loops:
     return _with_goal_weight(problem, best)
 
 
-def pid_law(spectrum: Spectrum, loops: Mapping[str, PidLoop], columns: int) -> Responses:
-    """From the signals to less the inputs, in the units of the spectrum."""
+def pid_law(spectrum: Spectrum, loops: Mapping[str, PidLoop]) -> Responses:
+    """From the readings to less the inputs, in the units of the spectrum."""
     problem = spectrum.problem
-    law = np.zeros((len(spectrum.delay), len(problem.widths), columns), complex)
+    law = np.zeros((len(spectrum.delay), len(problem.widths), len(problem.noise)), complex)
     for name, loop in loops.items():
         row, column = problem.model.inputs.index(name), problem.dynamics.unknowns.index(loop.state)
         law[:, row, column] = loop.response(spectrum.delay[:, 0, 0]) * problem.scales[column] / problem.widths[row]
     return law
 
 
-def served_goals(spectrum: Spectrum, loops: Mapping[str, PidLoop]) -> list[int]:
+def _served_goals(spectrum: Spectrum, loops: Mapping[str, PidLoop]) -> list[int]:
     return [list(spectrum.problem.task.goals).index(loop.state) for loop in loops.values()]
 
 
@@ -109,6 +109,8 @@ def _obstacle(spectrum: Spectrum, pairs: Mapping[str, str]) -> str:
         return ", since its unstable mode needs feedback of more than those states, or less dead time"
     if any(abs(np.angle(pole)) > 3 * (1 - abs(pole)) for pole in problem.linear.poles):
         return ", since it has a resonance that they cannot damp"
+    if np.count_nonzero(np.abs(problem.linear.poles - 1) < 1e-6) > len(pairs):
+        return ", since it has several integrators in a row"
     return ", since those states answer late, or at first in the wrong direction"
 
 
@@ -150,12 +152,12 @@ def _pairings(spectrum: Spectrum) -> list[dict[str, str]]:
 def _merit(spectrum: Spectrum, loops: Loops) -> float:
     """It counts steps in the goals too. A loop without any gain would do well enough on loads alone."""
     problem = spectrum.problem
-    law = pid_law(spectrum, loops, len(problem.noise))
+    law = pid_law(spectrum, loops)
     places = [problem.dynamics.unknowns.index(loop.state) for loop in loops.values()]
     left = np.linalg.inv(np.eye(len(places)) + spectrum.plant[:, places] @ law[..., places])
     following = USUAL_STEP * spectrum.integrated_error(left) if len(loops) > 1 else 0.0
     price = _WORTH_A_DERIVATIVE * np.mean([loop.derivative_time > 0 for loop in loops.values()])
-    return spectrum.merit(law, served_goals(spectrum, loops), following) + float(price)
+    return spectrum.merit(law, _served_goals(spectrum, loops), following) + float(price)
 
 
 def _tuned_together(spectrum: Spectrum, pairs: Mapping[str, str]) -> Loops | None:

@@ -8,7 +8,7 @@ from symplant.control.entries import LARGEST_END
 from symplant.control.tracking.linear import probe
 from symplant.control.tracking.problem import STABLE, Problem
 
-MAX_LOOK_AHEAD = 2000
+MAX_LOOK_AHEAD = 1000
 _LEAST_LOOK_AHEAD = 100
 _SETTLINGS, _RESPONSES = 3, 6  # of the linear loop, and of the plant under half its inputs: what a run has time for
 _REACHES = 10.0  # times what half the inputs do to a state in a run

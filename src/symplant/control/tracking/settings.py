@@ -39,6 +39,7 @@ class Tuning:
     tail: Floats = field(default_factory=lambda: np.empty((0, 0)))  # its cost to go
     discount: float = 0.0  # of that cost
     loops: Mapping[str, PidLoop] = field(default_factory=dict)  # by input
+    directness: float = 1.0  # of those: 1 acts on the readings, and 0 on their estimates
     feedforward: Mapping[str, Mapping[str, LeadLag]] = field(default_factory=dict)  # by input and measured input
     formulas: tuple[Expr, ...] = ()  # for each input, of the deviations from the target
     value: Policy | None = None  # the policy whose value function is the terminal cost
@@ -56,6 +57,7 @@ def tuning_to_document(tuning: Tuning) -> Document:
         "disturbances",
         "readings",
         "growth",
+        "directness",
         "reach",
         "start_doubt",
         "look_ahead",

@@ -64,7 +64,12 @@ def tracker_from_document(
 
 def _shape(model: Model, task: TrackingTask) -> Document:
     system = model.equations
-    loop = {"state": set(task.goals), "gain": _NUMBER, "integral_time": _POSITIVE, "derivative_time": _SIZE}
+    loop = {
+        "state": set(task.goals) & set(model.states),
+        "gain": _NUMBER,
+        "integral_time": _POSITIVE,
+        "derivative_time": _SIZE,
+    }
     return {
         "operating_point": dict.fromkeys(system.signals + system.inputs, _NUMBER),
         "scales": dict.fromkeys(system.signals, _POSITIVE),
@@ -78,6 +83,7 @@ def _shape(model: Model, task: TrackingTask) -> Document:
         "delay_margins": {str: _SIZE},
         "readings": {str: [_NUMBER, _NUMBER, _SIZE]},
         "growth": _SIZE,
+        "directness": Between(0, 1),
         "reach": {str: _POSITIVE},
         "start_doubt": Between(0, 1),
         "look_ahead": range(MAX_LOOK_AHEAD + 1),

@@ -71,14 +71,6 @@ def tuned_regulator(spectrum: Spectrum) -> tuple[TrackingTask, FilterNoise, Resp
     return with_weights(problem, 10 ** (caution / _QUARTERS)), _noise_at(steps), law(caution)
 
 
-def tuned_estimator(spectrum: Spectrum, law: Responses, goals: list[int]) -> FilterNoise:
-    def merit(steps: tuple[int, ...]) -> float:
-        estimator = spectrum.estimator(_noise_at(steps))
-        return spectrum.merit(spectrum.through(law, estimator), goals) + _lingering(estimator.time_constant)
-
-    return _noise_at(_least(merit, [_DRIFT, _WHITE]))
-
-
 def with_weights(problem: Problem, caution: float) -> TrackingTask:
     """Bryson's rule for what the task leaves open, with moves so many times dearer."""
     inputs, unit = dict(problem.task.inputs), cost_unit(problem.task)
