@@ -1,6 +1,6 @@
 """Running any controller on a plant."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -64,6 +64,11 @@ class ModelPlant:
         for _ in range(self._holds):
             self._extended = self._sampled.step(self._extended, inputs[:, self._driven])
         return self._extended[:, self._seen]
+
+    def start_from(self, signals: Mapping[str, Floats]) -> None:
+        """With these values of hidden states in each run, in the place of those that were found for a rest."""
+        for name, values in signals.items():
+            self._extended[:, self._sampled.system.signals.index(name)] = values
 
     def signals(self, names: Sequence[str]) -> Floats:
         """The present values of measured or hidden states; NaN for one that the plant lacks."""

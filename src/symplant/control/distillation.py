@@ -228,9 +228,9 @@ class _Tracking:
 
     def _runs(self, design: TrackingController, sizes: Floats, watch: Any = None) -> Any:
         trial, own = Trial(design.assembly, design.method), self.teacher.assembly
-        starts = [trial.steady_starts(USUAL_STEP * size) for size in sizes] + [trial.task_starts()]
+        starts = [*(rest for size in sizes for rest in trial.rests(USUAL_STEP * size)), *own.task.starts]
         noise = np.sqrt([own.tuning.sensor[name] for name in own.model.states])
-        runs = [Run(scenario) for scenario in trial.loaded(np.vstack(starts))]
+        runs = [Run(scenario) for scenario in trial.loaded(starts)]
         return trial.run([(own.model, runs)], min(own.task.steps or 1, 600), noise, watch)
 
 

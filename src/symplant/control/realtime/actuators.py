@@ -20,7 +20,7 @@ class Actuators(NamedTuple):
     dwells: Ints  # the fewest steps for which each of those keeps a level
     waits: Counters  # the steps for which it still has to
     steady: Memory  # the inputs from which that room is measured
-    uses_reserve: Counters  # whether a simulation counts on it after all
+    uses_reserve: Counters  # whether a run counts on it after all, and on the margins of the limits
 
 
 @inlined

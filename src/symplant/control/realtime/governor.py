@@ -5,7 +5,8 @@ the state towards a constant reference. The reference moves towards the goal as 
 comes to rest. The last reference then stays safe for good, so on a right model there always is one.
 
 A run has a risk. That is 0 if all is well, and below 1 if it only overshoots, is slow, or enters the margin inside a
-limit. From 1 on it breaks a limit or loses the plant.
+limit. From 1 on it breaks a limit or loses the plant. A run has to succeed with some of the margins and of the inputs
+in reserve, since noise would tip over one that just succeeds. The status reports only a failure without that reserve.
 """
 
 import math
@@ -23,7 +24,8 @@ from symplant.realtime.functions import Function, evaluate
 UNSAFE = 16
 FAILING = 1.0  # the least risk of a run that breaks a limit or loses the plant
 _TRIES = 4  # of references between the last one and the goal, in a sample
-_INTO_MARGIN, _THROUGH_MARGIN = 0.5, 1.25  # of a limit's margin: from where a run has a risk, and from where it fails
+# Of a limit's margin: from where a run has a risk, from where it fails, and from where it does with no reserve left.
+_INTO_MARGIN, _NEAR_LIMIT, _THROUGH_MARGIN = 0.4, 0.8, 1.25
 _INHERITED = 1e-3  # what an excess counts for while it is no larger than the present one
 _CALM = 0.02  # of the scales: so near the target a run is over
 _OVERSHOOT, _CREEP = 0.1, 0.02  # of a step: how far a run may pass the goal, and move in its last quarter
@@ -69,23 +71,14 @@ def follow_law(loop: Loop, g: Governor) -> int:
     if g.steps > 0:
         risk = govern(loop, g, loop.stage, 0)
         if risk >= FAILING and not is_unsafe:
+            loop.actuators.uses_reserve[0] = 1
             begin_run(g)
-            is_unsafe = fails_at_full_effort(loop, g, loop.stage, 0)
+            is_unsafe = finish_run(loop, g, loop.stage, 0, FAILING) >= FAILING
+            loop.actuators.uses_reserve[0] = 0
     is_finite = act(loop, g.law, g.law.memory, loop.stage, 0)
     apply(loop, loop.stage)
     has_failed = not is_finite or loop.flags[TARGET_OUTCOME] == FAILED
     return (FAILED_SOLVE if has_failed else 0) + (UNSAFE if is_unsafe else 0)
-
-
-@inner
-def fails_at_full_effort(loop: Loop, g: Governor, start: Floats, step: int) -> bool:
-    """Whether a run that has failed also does so with the inputs' reserve."""
-    if loop.actuators.reserve == 0:
-        return True
-    loop.actuators.uses_reserve[0] = 1
-    risk = finish_run(loop, g, start, step, FAILING)
-    loop.actuators.uses_reserve[0] = 0
-    return risk >= FAILING
 
 
 @inner
@@ -170,11 +163,11 @@ def _advance(loop: Loop, g: Governor, start: Floats, step: int) -> None:
 
 @inner
 def _retreat(loop: Loop, g: Governor, start: Floats, step: int) -> None:
-    """Look to both sides of the best reference, at several distances. Each sample takes another one of the goals."""
+    """Look to both sides of the best reference, at growing distances. Each sample takes another one of the goals."""
     reference, row = loop.goals.reference, len(loop.goals.schedule.rows) - 1
     g.notes[_SEARCHES] = g.notes[_SEARCHES] + 1 if g.notes[_SEARCHES] + 1 < len(reference) else 0.0
     j = int(g.notes[_SEARCHES])
-    signal, stride = loop.target.goals[j], _FAR * g.tolerances[j]
+    signal, stride = loop.target.goals[j], _FAR / 16 * g.tolerances[j]
     for _ in range(_TRIES - 1):
         middle = g.best[j]
         for side in range(2):
@@ -182,7 +175,7 @@ def _retreat(loop: Loop, g: Governor, start: Floats, step: int) -> None:
             reference[j] = within_limits(loop.limits, signal, middle + stride if side == 0 else middle - stride, row)
             if g.notes[_BEST] >= FAILING and reference[j] != middle:
                 _try(loop, g, start, step, False)
-        stride /= 4
+        stride *= 4
 
 
 @inner
@@ -235,12 +228,13 @@ def begin_run(g: Governor) -> None:
 @inner
 def note_stage(loop: Loop, g: Governor, stage: Floats, step: int) -> None:
     """Add to the run's risk what this stage, so many steps from now, is beyond the limits."""
+    harmful = _THROUGH_MARGIN if loop.actuators.uses_reserve[0] > 0 else _NEAR_LIMIT
     for i in range(len(g.inherited)):
         excess = _excess(loop, i, stage, step)
         if excess > _INTO_MARGIN:
             new = excess - max(g.inherited[i], _INTO_MARGIN)
             g.notes[_BLEMISH] += _INHERITED * (excess - _INTO_MARGIN) + max(new, 0.0)
-            g.notes[_HARM] += max(excess - max(g.inherited[i] + _INTO_MARGIN, _THROUGH_MARGIN), 0.0)
+            g.notes[_HARM] += max(excess - max(g.inherited[i] + _INTO_MARGIN, harmful), 0.0)
 
 
 @inner

@@ -14,12 +14,14 @@ from symplant.control.realtime.readings import (
     screen_readings,
 )
 from symplant.control.realtime.schedule import Schedule, advance, lacks_a_value
-from symplant.control.realtime.target import FAILED, Target, beyond_limits, find_target, is_held_by_inputs
+from symplant.control.realtime.target import FAILED, UNFINISHED, Target, beyond_limits, find_target, is_held_by_inputs
 from symplant.realtime.algebra import Counters, Memory, clip, copy, fill, wrapped
 from symplant.realtime.kalman import LOST_STATE, MISSING_READING, Filter, correct, predict, take_in
 
 FAILED_SOLVE = 4  # beside what the filter and the screen report
 _NEARLY_OFF = 0.02  # of an input's range
+_UNEXPLAINED = 0.2  # of its scale: a first reading that is further from a rest does not come from that
+_FIRST_SEARCHES = 6
 IS_FRESH, TARGET_OUTCOME, KNOWS_INPUTS = range(3)
 FLAGS = 3
 
@@ -63,6 +65,7 @@ class Loop(NamedTuple):
     periods: Floats  # of each of the target's unknowns
     quaternion: Ints  # among the signals
     filtered: Ints  # for each entry of the filter's state, its place in the target's point
+    outputs: Ints  # the readings that are no entries of that state
     delay: int  # samples until the machine gets an input
     steady: Memory  # the state and the inputs that a law aims at
     deviation: Memory
@@ -185,14 +188,7 @@ def _start(loop: Loop) -> bool:
         if loop.flags[KNOWS_INPUTS] > 0 and not is_measured(loop.actuators, j):
             t.low[place], t.high[place] = loop.inputs[j], loop.inputs[j]
         t.aims[place] = clip(0.0, t.low[place], t.high[place])
-    outcome = find_target(t)
-    if outcome == FAILED:
-        copy(loop.operating_point, t.point)
-    for i in range(count):
-        if math.isfinite(f.readings[i]):
-            t.point[i] = f.readings[i]
-    for i in range(len(loop.filtered)):
-        f.point[i] = t.point[loop.filtered[i]]
+    _find_rest(loop)
     for j in range(width):
         low, high, mildest = t.low[t.signals + j], t.high[t.signals + j], t.aims[t.signals + j]
         loop.inputs[j] = clip(t.point[t.signals + j], low, high)
@@ -200,11 +196,35 @@ def _start(loop: Loop) -> bool:
         if abs(loop.inputs[j] - mildest) < _NEARLY_OFF * (high - low):
             loop.inputs[j] = mildest
         f.point[len(loop.filtered) + j] = loop.inputs[j]
+    misses = 0
+    for i in range(len(loop.outputs)):
+        misses += abs(t.aims[loop.outputs[i]] - t.point[loop.outputs[i]]) > _UNEXPLAINED * t.scales[loop.outputs[i]]
+    if misses > 0:
+        # Those inputs cannot hold the machine where it is, so its states are taken from a rest under others.
+        fill(-math.inf, t.low)
+        fill(math.inf, t.high)
+        _find_rest(loop)
+    for i in range(count):
+        if math.isfinite(f.readings[i]):
+            t.point[i] = f.readings[i]
+    for i in range(len(loop.filtered)):
+        f.point[i] = t.point[loop.filtered[i]]
     for i in range(len(loop.filtered) + width, len(f.point) - count):
         f.point[i] = f.point[i - width]
     reset_target(loop)
     note_start(loop.screen, f)
     return True
+
+
+@inner
+def _find_rest(loop: Loop) -> None:
+    """No earlier sample has prepared this search, so it may take the work of several."""
+    for _ in range(_FIRST_SEARCHES):
+        outcome = find_target(loop.target)
+        if outcome == FAILED:
+            copy(loop.operating_point, loop.target.point)
+        if outcome != UNFINISHED:
+            return
 
 
 @inner

@@ -17,7 +17,6 @@ from symplant.control.realtime.governor import (
     UNSAFE,
     Governor,
     begin_run,
-    fails_at_full_effort,
     finish_run,
     follow_law,
     govern,
@@ -146,17 +145,13 @@ def _note_plan(loop: Loop, mpc: Mpc) -> None:
 
 @inner
 def _risk_of_plan(loop: Loop, mpc: Mpc) -> float:
-    """A plan that is saved by the inputs' reserve does not fail. The next sample's governor wins the reserve back."""
+    """A plan that is saved by the reserve does not fail. The next sample's governor wins the reserve back."""
     horizon, g = len(mpc.plans.steady_inputs), mpc.governor
+    loop.actuators.uses_reserve[0] = 1
     _note_plan(loop, mpc)
-    if g.steps == 0:
-        return risk_so_far(g)
-    risk = finish_run(loop, g, mpc.plans.plan[horizon], horizon, math.inf)
-    if risk < FAILING:
-        return risk
-    _note_plan(loop, mpc)
-    is_failing = fails_at_full_effort(loop, g, mpc.plans.plan[horizon], horizon)
-    return risk if is_failing else FAILING / 2
+    risk = finish_run(loop, g, mpc.plans.plan[horizon], horizon, math.inf) if g.steps > 0 else risk_so_far(g)
+    loop.actuators.uses_reserve[0] = 0
+    return risk
 
 
 @inner

@@ -27,6 +27,7 @@ class Screen(NamedTuple):
     patience: int  # samples for which a disagreement may last, as it does after a change in the load
     first_noise: Floats  # the variance that is added to each of the unstated ones, until it has been seen
     unrest: Floats  # the variance of each entry of the filter's state, if the machine was not at rest at a start
+    accepted: Memory  # the last reading that was taken
     doubted: Memory  # the last reading that was left out
     evidence: Counters
     innovations: Memory  # (unstated, 2): the last two
@@ -44,9 +45,9 @@ def screen_readings(s: Screen, f: Filter, is_start: bool) -> int:
         if not math.isfinite(reading):
             continue
         is_in_range = reading >= s.ranges[i, 0] and reading <= s.ranges[i, 1]
-        is_plausible = is_in_range if is_start else _is_near_prediction(s, f, i)
+        is_plausible = is_in_range if is_start else _can_have_come(s, f, i)
         if is_plausible:
-            s.evidence[i] = 0
+            s.evidence[i], s.accepted[i] = 0, reading
             continue
         is_live = reading != s.doubted[i]
         if is_in_range:
@@ -55,7 +56,7 @@ def screen_readings(s: Screen, f: Filter, is_start: bool) -> int:
             s.evidence[i] += _LIVE_OUT_OF_RANGE
         s.doubted[i] = reading
         if s.evidence[i] >= _CONVINCING:
-            s.evidence[i] = 0
+            s.evidence[i], s.accepted[i] = 0, reading
             convinced += 1
         else:
             f.readings[i] = math.inf
@@ -64,8 +65,10 @@ def screen_readings(s: Screen, f: Filter, is_start: bool) -> int:
 
 
 @inner
-def _is_near_prediction(s: Screen, f: Filter, signal: int) -> bool:
-    """A prediction may be wrong by as much as it has moved from the last estimate."""
+def _can_have_come(s: Screen, f: Filter, signal: int) -> bool:
+    """A prediction may be wrong by as much as it has moved. It is also to blame if the readings go on as they were."""
+    if abs(f.readings[signal] - s.accepted[signal]) < s.jumps[signal]:
+        return True
     expected, last = f.sensors.results[signal], f.point[len(f.point) - len(f.readings) + signal]
     excess = abs(f.readings[signal] - expected) - s.jumps[signal] - abs(expected - last)
     if not excess > 0:

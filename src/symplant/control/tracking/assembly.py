@@ -40,6 +40,7 @@ _SPARE = 0.1  # the weight of an input that no PID loop has, which moves only wh
 _MARGIN, _NOISE_MARGIN = 0.003, 4.0
 _RESERVE = 0.2  # of the inputs of a plant that is not stable: what plans leave for what they did not foresee
 _BEYOND_RANGE = 2.0  # widths: a measured input that is further outside its range counts as missing
+_ASIDE = 0.25  # of its scale: how far the estimate of a sensor without a goal may be off
 _LEAST_PATIENCE = 50  # samples
 _INTEGRATION, _ATTEMPTS = 1e-4, 24  # the error of one of the estimator's steps, and how many it may try in a sample
 
@@ -141,6 +142,7 @@ class Assembly:
             np.array([self.model.periods.get(name, 0.0) * (name in signals) for name in dynamics.unknowns]),
             whole(list(map(signals.index, dynamics.system.quaternion))),
             whole([names.index(leaf.name) for leaf in dynamics.augmented.state_vector]),
+            whole(list(map(signals.index, dynamics.system.outputs))),
             task.delay,
             steady=np.zeros(len(dynamics.state) + width),
             deviation=np.zeros(len(dynamics.state)),
@@ -191,7 +193,7 @@ class Assembly:
         return Screen(
             table[:, :2].copy(),
             table[:, 2].copy(),
-            self.scales[: len(sensors)] / USUAL_STEP,
+            self.scales[: len(sensors)] * [1 / USUAL_STEP if name in self.task.aims else _ASIDE for name in sensors],
             whole(unstated),
             max(_LEAST_PATIENCE, (self.task.steps or 0) // 4),
             first_noise=np.array(
@@ -199,6 +201,7 @@ class Assembly:
             ),
             unrest=np.array([self._start_variances[leaf.name] for leaf in self.dynamics.augmented.state_vector])
             * (1 - self.tuning.start_doubt**2),
+            accepted=np.zeros(len(sensors)),
             doubted=np.zeros(len(sensors)),
             evidence=np.zeros(len(sensors), np.int64),
             innovations=np.zeros((len(unstated), 2)),

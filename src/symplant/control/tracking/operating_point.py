@@ -8,13 +8,14 @@ import numpy as np
 from symplant.base.arrays import Floats
 from symplant.base.errors import SymplantError
 from symplant.control.tracking.dynamics import Dynamics
+from symplant.control.tracking.linear import probe
 from symplant.control.tracking.task import TrackingTask
 from symplant.estimation.gauss_newton import Bounds
 from symplant.expr import Expr, variable
 from symplant.expr.program import Program
 from symplant.model.steady_state import AT_REST, RestConditions
 
-_RANDOM_GUESSES = 6
+_RANDOM_GUESSES, _SETTLED_GUESSES, _SETTLING_STEPS = 6, 2, 500
 _RUNAWAY = 1e5  # times the size of its guess
 
 
@@ -86,3 +87,16 @@ def _guesses(dynamics: Dynamics, task: TrackingTask, usual: Mapping[str, float])
         for name, limits in task.inputs.items():
             guess[name] = limits.range[0] + limits.width * (0.5 if trial == 0 or limits.measured else random.random())
         yield np.array([known.get(name, guess[name]) for name in names])
+        if trial == 0:
+            # Far from every rest the slopes may lead nowhere, as in an empty tank. A stable plant finds one by itself.
+            for signals in _settled(dynamics, task, np.array([guess[name] for name in names])):
+                yield np.array([known.get(name, value) for name, value in zip(names, signals, strict=True)])
+
+
+def _settled(dynamics: Dynamics, task: TrackingTask, start: Floats) -> Floats:
+    """Where the plant gets to under some steady inputs, and those inputs. The ones nearest to the goals come first."""
+    ranges, count = np.array(task.design_ranges), len(dynamics.system.signals)
+    inputs = ranges[:, 0] + np.outer(np.linspace(0.1, 0.9, _RANDOM_GUESSES), np.ptp(ranges, axis=1))
+    ends = probe(dynamics, dynamics.stage_at_rest(start), np.tile(inputs, (_SETTLING_STEPS, 1, 1)))[-1, :, :count]
+    errors = ends[:, list(map(dynamics.unknowns.index, task.aims))] - list(task.aims.values())
+    return np.hstack([ends, inputs])[np.argsort(np.linalg.norm(errors, axis=1))[:_SETTLED_GUESSES]]

@@ -16,7 +16,7 @@ class Scenario:
     """A run from rest to some goals. What it leaves out is as at the operating point."""
 
     name: str
-    start: Mapping[str, float] = field(default_factory=dict)  # by measured state
+    start: Mapping[str, float] = field(default_factory=dict)  # by measured state; or the whole rest, with its inputs
     goal: Mapping[str, float] = field(default_factory=dict)
     load: Mapping[str, float] = field(default_factory=dict)  # by input: what is added to it from halfway on
     given: Mapping[str, float] = field(default_factory=dict)  # by measured input: its value from halfway on

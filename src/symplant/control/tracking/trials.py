@@ -1,6 +1,5 @@
 """Trying a tracking controller in closed loop, under the conditions in which it is most likely to fail."""
 
-import itertools
 from collections import deque
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -32,7 +31,7 @@ _START_LIMITS = 0.9  # and the same for a state and its limits
 _FAR, _FAR_WITHIN_LIMITS = 100.0, 2000.0  # tolerances from the goals: the ends of the longest runs
 _SHARES = 0.7 ** np.arange(12)  # of the way to such an end, which are tried until the model can rest there
 _DROPOUT, _FIRST_DROPPED = 5, 10  # samples
-_FAULTS = int(Status.LOST_STATE | Status.FAILED_SOLVE | Status.PARTED_ESTIMATE)
+_FAULTS = int(Status.LOST_STATE | Status.FAILED_SOLVE)
 Watch = Callable[[Running], None]
 
 
@@ -51,9 +50,12 @@ class Trial:
         """Without a plant it runs on the model, and on models drawn from the uncertainty of its constants."""
         model, task = self.assembly.model, self.assembly.task
         if starts is not None:
-            first = closed_loop.checked_starts(starts, model.states)
+            first = [
+                dict(zip(model.states, row, strict=True))
+                for row in closed_loop.checked_starts(starts, model.states).tolist()
+            ]
         else:
-            first = self.task_starts() if task.starts else self.steady_starts(USUAL_STEP)
+            first = [dict(start) for start in task.starts] or self.rests(USUAL_STEP)
         loaded, far = self.loaded(first), self._crossings() if starts is None else []
         measured = self._changes_of_measured_inputs() if starts is None else []
         added = [*(task.scenarios if starts is None else ()), *checked_scenarios(further, task, model)]
@@ -83,36 +85,26 @@ class Trial:
         margins = {name: samples * (found.dt or 1) for name, samples in self.assembly.tuning.delay_margins.items()}
         return replace(found, runs=self._judged(found), conditions="\n".join(lines), delay_margin=margins)
 
-    def loaded(self, starts: Floats) -> list[Scenario]:
+    def loaded(self, starts: Sequence[Mapping[str, float]]) -> list[Scenario]:
         """From each start to the goals, with loads that are up and down in turn. Each sign comes at least once."""
-        task, names = self.assembly.task, self.assembly.model.states
+        task = self.assembly.task
         sizes = {name: LOAD * entry.width for name, entry in task.inputs.items() if not entry.measured}
         scenarios = []
         for place in range(max(len(starts), 2)):
-            sign, start = -1 if place % 2 else 1, starts[place % len(starts)].tolist()
+            sign, start = -1 if place % 2 else 1, starts[place % len(starts)]
             name = f"from start {place % len(starts) + 1}, with a load of {sign * LOAD:+.0%}"
             load = {name: sign * size for name, size in sizes.items()}
-            scenarios.append(Scenario(name, dict(zip(names, start, strict=True)), load=load))
+            scenarios.append(Scenario(name, start, load=load))
         return scenarios
 
     def _crossings(self) -> list[Scenario]:
         """From each end of the steady states that the machine can hold to the other."""
-        assembly, names = self.assembly, self.assembly.dynamics.unknowns
-        is_bounded = all(sum(limit.name == name for limit in assembly.limits) == 2 for name in assembly.task.aims)
-        ends = [
-            dict(zip(names, rest.tolist(), strict=True))
-            for rest in self._rests(_FAR_WITHIN_LIMITS if is_bounded else _FAR)
-        ]
+        task, limits = self.assembly.task, self.assembly.limits
+        is_bounded = all(sum(limit.name == name for limit in limits) == 2 for name in task.aims)
+        top, bottom = self.rests(_FAR_WITHIN_LIMITS if is_bounded else _FAR)
         return [
-            Scenario(
-                words,
-                {name: start[name] for name in assembly.model.states},
-                {name: end[name] for name in assembly.task.goals},
-                dropout=_DROPOUT,
-            )
-            for words, (start, end) in zip(
-                ("from the top of the range", "from the bottom of the range"), itertools.permutations(ends), strict=True
-            )
+            Scenario(f"from the {word} of the range", start, {name: end[name] for name in task.goals}, dropout=_DROPOUT)
+            for word, start, end in (("top", top, bottom), ("bottom", bottom, top))
         ]
 
     def _changes_of_measured_inputs(self) -> list[Scenario]:
@@ -143,7 +135,7 @@ class Trial:
     ) -> Verdict:
         """Each plant in each of its runs. `watch` sees each controller after each of its steps."""
         model, task = self.assembly.model, self.assembly.task
-        is_alike = all(isinstance(plant, Model) and plant.hidden == model.hidden for plant, _ in groups)
+        is_alike = all(self._is_alike(plant) for plant, _ in groups)
         hidden = tuple(name for name in model.hidden if name in task.states and is_alike)
         # A function takes one run after the other, so that it may be a simulator with a memory.
         batches = [
@@ -168,10 +160,14 @@ class Trial:
         """The noise is (steps, runs, sensors)."""
         assembly, task, steps = self.assembly, self.assembly.task, len(noise)
         controllers = [Running(assembly, self.method, is_quiet=True) for _ in scenarios]
-        starts, resting = map(np.array, zip(*(self._at_rest(scenario.start) for scenario in scenarios), strict=True))
-        advance = closed_loop.simulator(
-            with_safe_roots(plant) if isinstance(plant, Model) else plant, assembly.model, starts, resting
+        rests = np.array([self._at_rest(scenario.start) for scenario in scenarios])
+        starts, inner, resting = np.split(
+            rests, [len(assembly.model.states), len(assembly.dynamics.system.signals)], axis=1
         )
+        safe = with_safe_roots(plant) if isinstance(plant, Model) else plant
+        advance = closed_loop.simulator(safe, assembly.model, starts, resting)
+        if isinstance(advance, closed_loop.ModelPlant) and self._is_alike(plant):
+            advance.start_from(dict(zip(assembly.model.hidden, inner.T, strict=True)))
         actuators, faults = controllers[0].loop.actuators, np.zeros(len(starts), np.int64)
         loads = np.array([[scenario.load.get(name, 0.0) for name in task.inputs] for scenario in scenarios])
         usual = {name: assembly.tuning.operating_point[name] for name in task.measured}
@@ -206,15 +202,12 @@ class Trial:
             states, inputs = closed_loop.run(control, loaded, starts, steps, len(task.inputs))
         return np.concatenate([states, unseen], axis=2), inputs, faults
 
-    def task_starts(self) -> Floats:
-        starts = [self._at_rest(start)[0] for start in self.assembly.task.starts]
-        return np.array(starts).reshape(-1, len(self.assembly.model.states))
+    def _is_alike(self, plant: Plant) -> bool:
+        """Whether its hidden states mean what those of the controller's model do."""
+        return isinstance(plant, Model) and plant.hidden == self.assembly.model.hidden
 
-    def steady_starts(self, tolerances: float) -> Floats:
-        """The measured states at which the plant rests nearest to so many tolerances above and below the goals."""
-        return np.array(self._rests(tolerances))[:, : len(self.assembly.model.states)]
-
-    def _rests(self, tolerances: float) -> list[Floats]:
+    def rests(self, tolerances: float) -> list[dict[str, float]]:
+        """The signals and inputs with which the plant rests nearest to so many tolerances above and below the goals."""
         assembly, task = self.assembly, self.assembly.task
         goals, steps = np.array(list(task.aims.values())), tolerances * np.array(list(task.tolerances.values()))
         room = np.tile([-np.inf, np.inf], (len(goals), 1))
@@ -233,18 +226,21 @@ class Trial:
             tried = (nearest_rest(assembly, goals + share * step, ranges, {}) for share in _SHARES)
             return next((rest for rest in tried if rest is not None), assembly.operating_point[: len(assembly.scales)])
 
-        return [furthest(np.clip(goals + side * steps, *room.T) - goals) for side in (1, -1)]
+        found = (furthest(np.clip(goals + side * steps, *room.T) - goals) for side in (1, -1))
+        return [dict(zip(assembly.dynamics.unknowns, rest.tolist(), strict=True)) for rest in found]
 
-    def _at_rest(self, start: Mapping[str, float]) -> tuple[Floats, Floats]:
-        """The measured states, of which those that the start leaves out follow from the others; and the inputs."""
-        assembly, names = self.assembly, self.assembly.model.states
-        loop, given = (
-            assembly.new_loop(1),
-            np.array([(start or assembly.tuning.operating_point).get(name, np.nan) for name in names]),
+    def _at_rest(self, start: Mapping[str, float]) -> Floats:
+        """The signals and the inputs. What the start leaves out follows from what it has."""
+        assembly = self.assembly
+        given = np.array(
+            [(start or assembly.tuning.operating_point).get(name, np.nan) for name in assembly.dynamics.unknowns]
         )
+        if np.isfinite(given).all():
+            return given
+        loop = assembly.new_loop(1)
         loop.screen.ranges[:] = -np.inf, np.inf
-        sense(Packed(loop), given)
-        return np.where(np.isnan(given), loop.filter.estimate[: len(names)], given), loop.inputs
+        sense(Packed(loop), given[: len(assembly.model.states)])
+        return np.where(np.isnan(given), np.append(loop.stage[: loop.target.signals], loop.inputs), given)
 
 
 def _drawn(model: Model) -> list[Model]:

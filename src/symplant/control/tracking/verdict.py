@@ -188,8 +188,11 @@ class Verdict:
             yield _Complaint(f"the loop diverges in {diverged.sum()} of {is_judged.sum()} runs", int(diverged.argmax()))
             return
         for name, excess in self._excesses.items():
-            worst = np.where(is_fair, excess.max(axis=1), np.where(is_judged, excess[:, before].max(axis=1), 0.0))
-            if worst.max() > (0.0 if name in self.task.goals else self._tolerance(name)):
+            # No controller sees a load before it has acted, so from then on an excess within the tolerance is let pass.
+            is_loaded = self._is_disturbed[:, None] & (np.arange(excess.shape[1]) > self.load_step)
+            allowed = np.where(is_loaded | (name not in self.task.goals), self._tolerance(name), 0.0)
+            counts = np.where(is_loaded, is_fair[:, None], is_judged[:, None]) & (excess > allowed)
+            if (worst := np.where(counts, excess, 0.0).max(axis=1)).any():
                 yield _Complaint(f"{name} passes its limits by {worst.max():.3g}", int(worst.argmax()))
         for name, errors in self.errors.items():
             tolerance, unloaded = self._tolerance(name), ~self._is_disturbed
@@ -209,9 +212,7 @@ class Verdict:
                     f"{name} jumps about at its limits for {shares.max():.0%} of the time", int(shares.argmax())
                 )
         if (faulty := is_fair & (self.faults > 0)).any():
-            text = (
-                f"the controller reports a lost estimate or a failed solve in {faulty.sum()} of {is_judged.sum()} runs"
-            )
+            text = f"the controller reports a lost state or a failed solve in {faulty.sum()} of {is_judged.sum()} runs"
             yield _Complaint(text, int(faulty.argmax()))
 
     def _left_over(self, errors: Floats, steps: slice) -> Floats:
