@@ -21,6 +21,7 @@ from symplant.realtime.kalman import LOST_STATE, MISSING_READING, Filter, correc
 FAILED_SOLVE = 4  # beside what the filter and the screen report
 _NEARLY_OFF = 0.02  # of an input's range
 _UNEXPLAINED = 0.2  # of its scale: a first reading that is further from a rest does not come from that
+_AS_NONE = 1e6  # margins beyond the task's limit: one that is further out is taken to be there
 _FIRST_SEARCHES = 6
 IS_FRESH, TARGET_OUTCOME, KNOWS_INPUTS = range(3)
 FLAGS = 3
@@ -139,7 +140,8 @@ def _advance_schedules(loop: Loop) -> None:
     advance(limits.ends)
     for row in range(len(limits.bounds)):
         for i in range(len(limits.signs)):
-            limits.bounds[row, i] = limits.signs[i] * limits.ends.rows[row, i] - limits.margins[i]
+            furthest = limits.signs[i] * limits.ends.defaults[i] + _AS_NONE * limits.margins[i]
+            limits.bounds[row, i] = min(limits.signs[i] * limits.ends.rows[row, i], furthest) - limits.margins[i]
 
 
 @inner
@@ -187,10 +189,12 @@ def _start(loop: Loop) -> bool:
         place = t.signals + j
         if loop.flags[KNOWS_INPUTS] > 0 and not is_measured(loop.actuators, j):
             t.low[place], t.high[place] = loop.inputs[j], loop.inputs[j]
-        t.aims[place] = clip(0.0, t.low[place], t.high[place])
+        # Where many inputs would explain the readings, the middle of the ranges is never far from the true ones.
+        t.aims[place] = (t.low[place] + t.high[place]) / 2
     _find_rest(loop)
     for j in range(width):
-        low, high, mildest = t.low[t.signals + j], t.high[t.signals + j], t.aims[t.signals + j]
+        low, high = t.low[t.signals + j], t.high[t.signals + j]
+        mildest = clip(0.0, low, high)
         loop.inputs[j] = clip(t.point[t.signals + j], low, high)
         # A machine that seems to rest under nearly nothing has most likely been switched off.
         if abs(loop.inputs[j] - mildest) < _NEARLY_OFF * (high - low):

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from symplant.base.arrays import Floats, Ints
 from symplant.base.compiling import inner
-from symplant.realtime.algebra import Counters, Memory
+from symplant.realtime.algebra import Counters, Memory, copy
 from symplant.realtime.functions import evaluate
 from symplant.realtime.kalman import LOST_STATE, OUTLIER, Filter, noise_variance, predicted_variance
 
@@ -14,7 +14,7 @@ _GATE = 10.0  # standard deviations of a prediction, which are allowed on top of
 # A reading that was left out gathers evidence while it lasts. A live sensor changes, and a broken one is mostly frozen.
 _CONVINCING, _LIVE, _FROZEN, _LIVE_OUT_OF_RANGE = 30, 10, 1, 2
 _SEEN, _IN_DOUBT = range(2)
-_PROBATION = 50  # samples after a start
+_PROBATION, _ACQUAINTED = 50, 15  # samples after a start: while a rest is in doubt, and until an unknown noise is known
 _FORGETTING = 0.02  # of the estimate of a sensor's noise, in each sample
 _LARGEST_SURPRISE = 16.0  # times that estimate: so one wild value adds little to it
 
@@ -25,7 +25,7 @@ class Screen(NamedTuple):
     resolutions: Floats  # a smaller disagreement between a reading and the estimate is of no concern
     unstated: Ints  # the sensors whose noise is estimated as the readings come
     patience: int  # samples for which a disagreement may last, as it does after a change in the load
-    first_noise: Floats  # the variance that is added to each of the unstated ones, until it has been seen
+    first_noise: Floats  # the variance that is added to each sensor's until its noise has been seen
     unrest: Floats  # the variance of each entry of the filter's state, if the machine was not at rest at a start
     accepted: Memory  # the last reading that was taken
     doubted: Memory  # the last reading that was left out
@@ -79,8 +79,8 @@ def _can_have_come(s: Screen, f: Filter, signal: int) -> bool:
 @inner
 def note_start(s: Screen, f: Filter) -> None:
     s.counts[_IN_DOUBT] = _PROBATION
-    for place in range(len(s.unstated) if s.counts[_SEEN] == 0 else 0):
-        f.sensors.added_variances[s.unstated[place]] = s.first_noise[place]
+    if s.counts[_SEEN] == 0:
+        copy(s.first_noise, f.sensors.added_variances)
 
 
 @inner
@@ -108,8 +108,11 @@ def _doubt_rest(s: Screen, f: Filter) -> None:
     s.counts[_IN_DOUBT] -= 1
     surprises = 0
     for i in range(len(f.readings)):
-        error = f.sensors.innovations[i]
-        surprises += math.isfinite(error) and error * error > OUTLIER * OUTLIER * f.sensors.predicted_variances[i]
+        is_surprising = (
+            f.sensors.innovations[i] * f.sensors.innovations[i] > OUTLIER * OUTLIER * f.sensors.predicted_variances[i]
+        )
+        is_trusted = s.first_noise[i] == 0 or s.counts[_SEEN] > _ACQUAINTED
+        surprises += is_surprising and is_trusted and math.isfinite(f.readings[i])
     if surprises > 0:
         s.counts[_IN_DOUBT] = 0
         for i in range(len(s.unrest)):

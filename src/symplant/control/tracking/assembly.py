@@ -111,7 +111,7 @@ class Assembly:
         goal_weights, rest_weights = np.full((2, len(dynamics.unknowns)), _ANCHORED)
         rest_weights[: len(self.model.states)] = _AIMED
         screen = self._new_screen()
-        rest_weights[screen.unstated[screen.first_noise > 0]] = _AIMED / 100
+        rest_weights[np.flatnonzero(screen.first_noise)] = _AIMED / 100
         for name in self.tuning.held:
             goal_weights[signals.index(name)] = _AIMED
         for name in task.inputs.keys() - self.tuning.loops.keys() if self.tuning.loops else ():
@@ -189,22 +189,21 @@ class Assembly:
     def _new_screen(self) -> Screen:
         sensors, anything = self.model.states, (-UNBOUNDED, UNBOUNDED, UNBOUNDED)
         table = np.clip([self.tuning.readings.get(name, anything) for name in sensors], -UNBOUNDED, UNBOUNDED)
-        unstated = np.flatnonzero(np.isnan(sensor_noise(self.model, self.task)))
+        is_unstated, scales = np.isnan(sensor_noise(self.model, self.task)), self.scales[: len(sensors)]
+        is_aside = np.array([name not in self.task.aims for name in sensors])
         return Screen(
             table[:, :2].copy(),
             table[:, 2].copy(),
-            self.scales[: len(sensors)] * [1 / USUAL_STEP if name in self.task.aims else _ASIDE for name in sensors],
-            whole(unstated),
+            scales * np.where(is_aside, _ASIDE, 1 / USUAL_STEP),
+            whole(np.flatnonzero(is_unstated)),
             max(_LEAST_PATIENCE, (self.task.steps or 0) // 4),
-            first_noise=np.array(
-                [0.0 if place in self.goals else (_UNSEEN_NOISE * self.scales[place]) ** 2 for place in unstated]
-            ),
+            first_noise=np.where(is_unstated & is_aside, (_UNSEEN_NOISE * scales) ** 2, 0.0),
             unrest=np.array([self._start_variances[leaf.name] for leaf in self.dynamics.augmented.state_vector])
             * (1 - self.tuning.start_doubt**2),
             accepted=np.zeros(len(sensors)),
             doubted=np.zeros(len(sensors)),
             evidence=np.zeros(len(sensors), np.int64),
-            innovations=np.zeros((len(unstated), 2)),
+            innovations=np.zeros((is_unstated.sum(), 2)),
             disagreements=np.zeros(len(sensors), np.int64),
             counts=np.zeros(2, np.int64),
         )

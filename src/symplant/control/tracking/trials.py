@@ -179,7 +179,8 @@ class Trial:
             readings, chosen = states + noise[step], np.empty_like(resting)
             for run, (running, scenario) in enumerate(zip(controllers, scenarios, strict=True)):
                 if step == 0:
-                    chosen[run] = running(readings[run], scenario.goal, resting[run], usual)
+                    # A run to other goals is also one in which the controller is not told what the inputs were.
+                    chosen[run] = running(readings[run], scenario.goal, None if scenario.goal else resting[run], usual)
                 else:
                     chosen[run] = running(readings[run], given=scenario.given if step == steps // 2 else None)
                 if running.status:
