@@ -19,8 +19,9 @@ import symplant
 DT, DAY = 900, 96
 STEPS = 3 * DAY
 COLUMN = [
-    "rate(a) = (12.8*reflux[k-1] - a)/16.7", "rate(b) = (-18.9*steam[k-3] - b)/21", "rate(e) = (3.8*feed[k-8] - e)/14.9",
-    "rate(c) = (6.6*reflux[k-7] - c)/10.9", "rate(d) = (-19.4*steam[k-3] - d)/14.4", "rate(f) = (4.9*feed[k-3] - f)/13.2",
+    "rate(a) = (12.8*reflux[k-1] - a)/16.7", "rate(b) = (-18.9*steam[k-3] - b)/21",
+    "rate(c) = (6.6*reflux[k-7] - c)/10.9", "rate(d) = (-19.4*steam[k-3] - d)/14.4",
+    "rate(e) = (3.8*feed[k-8] - e)/14.9", "rate(f) = (4.9*feed[k-3] - f)/13.2",
     "top = a + b + e", "bottom = c + d + f",
 ]  # fmt: skip
 
@@ -97,9 +98,7 @@ def column_errors(method):
 def main(first="0", count="10"):
     for label, heater in (("any power", {}), ("on or off for 1,800 s", {"levels": 2, "dwell": 1800})):
         ratios, beyond, micros = np.transpose([bill_ratio(int(first) + place, heater) for place in range(int(count))])
-        print(
-            f"{label}: bills {ratios.round(3)}, outside the band by {beyond.max():.3f} K, {np.median(micros):.0f} µs a step"
-        )
+        print(f"{label}: bills {ratios.round(3)}, off the band by {beyond.max():.3f} K, {np.median(micros):.0f} µs")
     for method in ("mpc", "lqr", "pid"):
         print(
             "column, {}: error with feedforward over that without {:.3f}, last error {:.1e}".format(

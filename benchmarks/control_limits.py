@@ -2,7 +2,7 @@
 
     python control_limits.py [FIRST] [COUNT] [METHOD...]
 
-They are integrating, unstable, or answer in the wrong direction at first. Each runs on its own exact model with a little
+They are integrating, unstable, or answer in the wrong direction at first. Each runs on its exact model with a little
 sensor noise. It starts at rest at one end of its range, is sent to the other end, is called back on the way, and is
 sent out again. The ends lie 3% of the range inside the limits, and can be held with 60% of the input.
 A loop is safe if it passes no limit by more than a tolerance, and settled if it ends within one.
@@ -123,9 +123,7 @@ def main(first="0", count="50", *methods):
                 flush=True,
             )
         safe, settled, missed, passed = np.sum(results, axis=0)
-        print(
-            f"{method}: of {len(results)}, {safe} safe, {settled} settled; the verdict passes {passed}, {missed} of them unsafe"
-        )
+        print(f"{method}: of {len(results)}, {safe} safe, {settled} settled; {passed} pass, {missed} of them unsafe")
 
 
 if __name__ == "__main__":

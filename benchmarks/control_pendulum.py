@@ -19,10 +19,10 @@ from scipy.optimize import minimize
 from scipy.sparse import csr_array, eye_array, vstack
 
 import symplant
-from symplant.control.axes import mesh
-from symplant.control.probing import prepare
-from symplant.control.symbolic.fitting import Fitter, Iterate
-from symplant.control.symbolic.iteration import symbolic_value
+from symplant.control.value.axes import mesh
+from symplant.control.value.probing import prepare
+from symplant.control.value.symbolic.fitting import Fitter, Iterate
+from symplant.control.value.symbolic.iteration import symbolic_value
 from symplant.expr import call, number, total
 from symplant.expr.fusing import fused_program
 from symplant.systems.pendulum import SWING_UP, VOLTS, pendulum

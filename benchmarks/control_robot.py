@@ -10,7 +10,7 @@ import numpy as np
 
 import symplant
 from symplant.base.tables import aligned
-from symplant.control.axes import mesh
+from symplant.control.value.axes import mesh
 from symplant.systems.parking import PARKING
 from symplant.systems.robot import repetitive_log, robot
 

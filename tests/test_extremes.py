@@ -11,9 +11,9 @@ import symplant
 from symplant import Model, SymplantError
 from symplant.base.first_run import compilation
 from symplant.base.workers import Deadline
-from symplant.control.grid import Grid
-from symplant.control.policy import Policy
-from symplant.control.probing import prepare
+from symplant.control.value.grid import Grid
+from symplant.control.value.policy import Policy
+from symplant.control.value.probing import prepare
 from symplant.identification.result import Alternative
 
 LOG = plants.log_of(plants.first_order())

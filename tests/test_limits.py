@@ -10,10 +10,10 @@ import pytest
 
 import symplant
 from symplant import Learner, Model, SymbolicRegressor, SymplantError, design_controller
-from symplant.control.policy import Policy
-from symplant.control.probing import prepare
-from symplant.control.task import Task
 from symplant.control.tracking.task import tracking_task
+from symplant.control.value.policy import Policy
+from symplant.control.value.probing import prepare
+from symplant.control.value.task import Task
 from symplant.expr import parse
 
 PAGE = Path(__file__).parent.parent / "docs" / "limits.md"
@@ -116,6 +116,9 @@ EXACT = {
     "a task: `settling`": lambda size: Task.of(task(settling=size)),
     "a tracking task: inputs": lambda size: tracking(Model.from_equations({"x": "x"}, inputs=names("u", size))),
     "a tracking task: `horizon`": lambda size: tracking(horizon=size),
+    "a tracking task: `delay`": lambda size: tracking(delay=size),
+    "a tracking task: `levels` of an input": lambda size: tracking(inputs={"u": {"range": [0, 1], "levels": size}}),
+    "a tracking task: `scenarios`": lambda size: tracking(scenarios=[{}] * size),
     "a tracking task: `iterations`": lambda size: tracking(iterations=size),
     "a tracking task: size of a goal, a tolerance, a weight or a rate": lambda size: tracking(goal=size),
 }

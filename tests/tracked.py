@@ -35,7 +35,30 @@ POINTING = {
     "states": {name: {"goal": 1.0 * (name == "qw"), "tolerance": 0.01} for name in BODY.states},
     "inputs": {name: {"range": [-1, 1]} for name in BODY.inputs},
 }
-CASES = {"heater": (HEATER, HEATING), "tanks": (TWO_TANKS, FILLING), "dial": (DIAL, TURNING), "body": (BODY, POINTING)}
+ROOM = Model.from_equations("rate(T) = (90*heat + 2*(outside - T))/1e5", inputs="heat,outside", dt=900)
+WEATHER = {"measured": True, "range": [-10, 15]}
+SAVING = {
+    "states": {"T": {"limits": [20, 24], "tolerance": 0.2, "noise": 0.01}},
+    "inputs": {"heat": {"range": [0, 1], "price": 0.2}, "outside": WEATHER},
+    "horizon": 32, "steps": 20,
+}  # fmt: skip
+SWITCHING = SAVING | {
+    "inputs": {"heat": {"range": [0, 1], "price": 0.2, "levels": 2, "dwell": 1800}, "outside": WEATHER}
+}
+MIXER = Model.from_equations(
+    ["rate(a) = (2*u[k-1] - a)/6", "rate(b) = (feed[k-4] - b)/9", "y = a + b"],
+    states="y",
+    hidden="a,b",
+    inputs="u,feed",
+    dt=1,
+)
+MIXING = {
+    "states": {"y": {"goal": 0, "tolerance": 0.02}},
+    "inputs": {"u": {"range": [-1, 1]}, "feed": {"measured": True, "range": [-1, 1]}},
+    "delay": 1, "steps": 160,
+}  # fmt: skip
+CASES = {"room": (ROOM, SAVING), "switched room": (ROOM, SWITCHING), "mixer": (MIXER, MIXING)}
+CASES |= {"heater": (HEATER, HEATING), "tanks": (TWO_TANKS, FILLING), "dial": (DIAL, TURNING), "body": (BODY, POINTING)}
 
 
 @functools.cache

@@ -8,8 +8,8 @@ if TYPE_CHECKING:
     from symplant.base.errors import SymplantWarning as SymplantWarning
     from symplant.control.design import design_controller as design_controller
     from symplant.control.distillation import distill as distill
-    from symplant.control.policy import Policy as Policy
     from symplant.control.tracking.controller import TrackingController as TrackingController
+    from symplant.control.value.policy import Policy as Policy
     from symplant.estimator.regressor import SymbolicRegressor as SymbolicRegressor
     from symplant.experiment.design import design_experiment as design_experiment
     from symplant.experiment.design import excite as excite
@@ -32,7 +32,7 @@ _HOMES = {
     "Learner": "streaming.learner",
     "Log": "logs",
     "Model": "model.model",
-    "Policy": "control.policy",
+    "Policy": "control.value.policy",
     "SymbolicRegressor": "estimator.regressor",
     "SymplantError": "base.errors",
     "SymplantWarning": "base.errors",

@@ -7,7 +7,7 @@ from hypothesis import given, settings
 from scipy.interpolate import RegularGridInterpolator
 
 from symplant import Model, SymplantWarning, design_controller
-from symplant.control.axes import mesh
+from symplant.control.value.axes import mesh
 from symplant.expr import variable
 from symplant.expr.fusing import fused_program
 from symplant.expr.program import Program

@@ -10,9 +10,9 @@ from exported import fitted
 
 import symplant
 from symplant import Model, SymplantError, SymplantWarning, design_controller
-from symplant.control import fuzzy
 from symplant.control.design import control_score
-from symplant.control.probing import prepare, settling_steps
+from symplant.control.value import fuzzy
+from symplant.control.value.probing import prepare, settling_steps
 from symplant.statespace.schemes import Scheme
 from symplant.systems.pendulum import pendulum
 from symplant.systems.plant import record

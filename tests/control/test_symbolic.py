@@ -7,13 +7,13 @@ import pytest
 
 import symplant
 from symplant import Model, design_controller
-from symplant.control.axes import scattered
 from symplant.control.formulas import count_parameters, formula_lines
-from symplant.control.probing import prepare
-from symplant.control.symbolic.advantages import with_close_calls
-from symplant.control.symbolic.bellman import Bellman
-from symplant.control.symbolic.fitting import Fitter, Iterate
-from symplant.control.symbolic.policy_evaluation import PolicyEvaluation
+from symplant.control.value.axes import scattered
+from symplant.control.value.probing import prepare
+from symplant.control.value.symbolic.advantages import with_close_calls
+from symplant.control.value.symbolic.bellman import Bellman
+from symplant.control.value.symbolic.fitting import Fitter, Iterate
+from symplant.control.value.symbolic.policy_evaluation import PolicyEvaluation
 from symplant.expr import call, parse, total, variable
 from symplant.expr.program import Program, evaluate
 from symplant.search import Formula

@@ -6,10 +6,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from symplant import Model, SymplantError, SymplantWarning, design_controller
-from symplant.control.axes import Axis
-from symplant.control.fuzzy import suits_a_grid
-from symplant.control.probing import prepare
-from symplant.control.task import StateTask, Task
+from symplant.control.value.axes import Axis
+from symplant.control.value.fuzzy import suits_a_grid
+from symplant.control.value.probing import prepare
+from symplant.control.value.task import StateTask, Task
 from symplant.systems.pendulum import SWING_UP, pendulum
 
 

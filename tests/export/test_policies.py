@@ -8,13 +8,13 @@ from exported import HIDDEN, in_c, in_python
 from numpy.testing import assert_allclose, assert_array_equal
 
 from symplant import Model
-from symplant.control.axes import mesh
-from symplant.control.formula_policy import FormulaPolicy
-from symplant.control.grid import Grid
-from symplant.control.policy import Policy
-from symplant.control.probing import prepare
-from symplant.control.process import Process
-from symplant.control.task import Task
+from symplant.control.value.axes import mesh
+from symplant.control.value.formula_policy import FormulaPolicy
+from symplant.control.value.grid import Grid
+from symplant.control.value.policy import Policy
+from symplant.control.value.probing import prepare
+from symplant.control.value.process import Process
+from symplant.control.value.task import Task
 from symplant.expr import parse
 from symplant.systems.pendulum import SWING_UP, pendulum
 

@@ -74,6 +74,32 @@ def test_python_and_c_agree_in_closed_loop(name, method, tmp_path):
         assert costs[1] == pytest.approx(costs[0], rel=1e-3)
 
 
+@pytest.mark.parametrize(("name", "method"), [("switched room", "mpc"), ("mixer", "pid")])
+def test_forecasts_prices_limits_and_a_delay_reach_the_exports(name, method, tmp_path):
+    design, steps = designed(name, method), np.arange(12)
+    source, start = design.task.measured[0], [20.5] if method == "mpc" else np.zeros(len(design.model.extended_state))
+    options = {"given": {source: np.sin(steps) / 2}}
+    columns = [("given", 0, options["given"][source])]
+    if method == "mpc":
+        options |= {"price": {"heat": 0.2 + steps / 50}, "limits": {"T": (20 + steps / 8, np.inf)}}
+        columns += [("price", 0, 0.2 + steps / 50), ("limits", 0, 20 + steps / 8), ("limits", 1, np.array([1e30]))]
+    call, memory, calls = in_c(design, tmp_path, "controller", "float"), np.zeros(100_000, np.float32), iter(steps)
+
+    def in_float(measured):
+        step, inputs = next(calls), np.zeros(2, np.float32)
+        for kind, column, values in columns:
+            left = values[min(step, len(values) - 1) :].astype(np.float32)
+            call(f"set_{kind}", memory, column, left, len(left))
+        assert call("control", memory, measured.astype(np.float32), inputs, returns=ctypes.c_int) == 0
+        return inputs.astype(float)
+
+    _, wanted = closed_loop(design.controller(), design.model, start, 12, **options)
+    assert np.ptp(wanted[:, 0]) > 0.1
+    assert_allclose(closed_loop(in_float, design.model, start, 12)[1], wanted, atol=1e-3)
+    found = closed_loop(in_python(design, tmp_path).Controller(), design.model, start, 3, **options)[1]
+    assert_allclose(found, wanted[:3], atol=1e-6)
+
+
 def test_it_builds_for_a_cortex_m4_with_no_double_and_no_allocation(tmp_path):
     export_code(designed("tanks", "mpc"), path=tmp_path / "tanks.c", precision="float")
     processor = ["-mcpu=cortex-m4", "-mthumb", "-mfloat-abi=hard", "-mfpu=fpv4-sp-d16", "-Os"]

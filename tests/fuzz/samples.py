@@ -10,8 +10,8 @@ import numpy as np
 
 import symplant
 from symplant import Learner, Model
-from symplant.control.policy import Policy
-from symplant.control.probing import prepare
+from symplant.control.value.policy import Policy
+from symplant.control.value.probing import prepare
 from symplant.expr import parse
 from symplant.identification.result import Alternative
 from symplant.model.uncertainty import Uncertainty

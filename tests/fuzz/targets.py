@@ -17,7 +17,7 @@ from symplant import Learner, Model, SymplantError
 from symplant.base.files import sealed, unsealed
 from symplant.cli.fit import fit
 from symplant.cli.options import take_roles
-from symplant.control.probing import prepare
+from symplant.control.value.probing import prepare
 from symplant.export.targets import target_names
 from symplant.expr import derivative, parse, simplify, to_text, variable
 from symplant.expr.latex import to_latex

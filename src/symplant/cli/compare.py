@@ -55,8 +55,8 @@ def compare(logs: tuple[str, ...], output: str, **options: Any) -> None:
 
 def _mean_return(task: str, plant: str | None, log: "Log", options: dict[str, Any]) -> Callable[["Model"], float]:
     from symplant.control.design import control_score
-    from symplant.control.probing import prepare
-    from symplant.control.task import Task
+    from symplant.control.value.probing import prepare
+    from symplant.control.value.task import Task
     from symplant.model.fitting import fit
     from symplant.model.model import load_model
 

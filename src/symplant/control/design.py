@@ -11,17 +11,17 @@ from numpy.typing import ArrayLike
 from symplant.base.errors import SymplantError, check_count, suggest, warn
 from symplant.base.workers import interrupted, interruptible
 from symplant.control.entries import read_task
-from symplant.control.evaluation import evaluate
-from symplant.control.fuzzy import fuzzy_iteration, suits_a_grid
-from symplant.control.outcome import Outcome
-from symplant.control.policy import Policy
-from symplant.control.probing import check_model, check_movable, prepare, settling_steps, warn_of_extrapolation
-from symplant.control.process import Process
 from symplant.control.protocol import Design, Plant, Runs
-from symplant.control.task import Task, TaskLike
 from symplant.control.tracking import controller as tracking
 from symplant.control.tracking.design import design_tracker, value_task
 from symplant.control.tracking.task import TrackingTask, check_honoured, tracking_task, value_keys
+from symplant.control.value.evaluation import evaluate
+from symplant.control.value.fuzzy import fuzzy_iteration, suits_a_grid
+from symplant.control.value.outcome import Outcome
+from symplant.control.value.policy import Policy
+from symplant.control.value.probing import check_model, check_movable, prepare, settling_steps, warn_of_extrapolation
+from symplant.control.value.process import Process
+from symplant.control.value.task import Task, TaskLike
 from symplant.model.model import Model
 from symplant.search.runner import method_named
 
@@ -176,8 +176,8 @@ def _solve(process: Process, settings: Settings) -> Policy:
         method = "fuzzy" if suits_a_grid(process) else "value"
     if method == "fuzzy":
         return Policy(process, fuzzy_iteration(process, effort, jobs), method)
-    from symplant.control.symbolic.fitting import Fitter
-    from symplant.control.symbolic.iteration import symbolic_value
+    from symplant.control.value.symbolic.fitting import Fitter
+    from symplant.control.value.symbolic.iteration import symbolic_value
 
     fitter = Fitter(process.axes, settings.parameters, settings.search)
     return Policy(process, symbolic_value(process, method, fitter, effort, settings.seed, jobs), method)

@@ -15,20 +15,20 @@ from symplant.base import progress
 from symplant.base.arrays import Floats
 from symplant.base.errors import SymplantError, warn
 from symplant.base.workers import interrupted, interruptible
-from symplant.control.axes import Axis, scattered
 from symplant.control.design import Settings
-from symplant.control.evaluation import default_starts, evaluate
-from symplant.control.feedback import StateFeedback
-from symplant.control.formula_policy import FormulaPolicy
-from symplant.control.probing import reward_span
 from symplant.control.protocol import Design, Runs
 from symplant.control.realtime.loop import KNOWS_INPUTS
-from symplant.control.symbolic.fitting import Fitter
 from symplant.control.tracking.controller import FORMULA, TrackingController
 from symplant.control.tracking.linear import USUAL_STEP
 from symplant.control.tracking.running import Running
 from symplant.control.tracking.trials import Trial
 from symplant.control.tracking.verdict import Run
+from symplant.control.value.axes import Axis, scattered
+from symplant.control.value.evaluation import default_starts, evaluate
+from symplant.control.value.feedback import StateFeedback
+from symplant.control.value.formula_policy import FormulaPolicy
+from symplant.control.value.probing import reward_span
+from symplant.control.value.symbolic.fitting import Fitter
 from symplant.expr import Expr, number, simplify
 from symplant.expr.program import Program
 

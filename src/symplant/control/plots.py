@@ -11,9 +11,9 @@ from matplotlib.figure import Figure
 from symplant.base.arrays import Floats
 from symplant.base.errors import SymplantError, suggest
 from symplant.base.files import PathLike, replacing
-from symplant.control.axes import Axis, mesh
-from symplant.control.outcome import Outcome
-from symplant.control.process import Process
+from symplant.control.value.axes import Axis, mesh
+from symplant.control.value.outcome import Outcome
+from symplant.control.value.process import Process
 
 _PIXELS = 121  # along each side of a map
 _MAX_RUNS = 16

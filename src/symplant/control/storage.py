@@ -8,17 +8,17 @@ from symplant.base.documents import Document, check_version, stored
 from symplant.base.errors import SymplantError, shown
 from symplant.base.shapes import Nullable
 from symplant.control.closed_loop import MAX_STEPS
-from symplant.control.feedback import StateFeedback
-from symplant.control.formula_policy import FormulaPolicy
 from symplant.control.formulas import stored_formula
-from symplant.control.fuzzy import MAX_GRID_AXES
-from symplant.control.grid import Grid
-from symplant.control.policy import Policy
-from symplant.control.process import Process
 from symplant.control.protocol import VERSION, Design
-from symplant.control.task import Task
 from symplant.control.tracking.protection import MAX_LOOK_AHEAD
 from symplant.control.tracking.storage import tracker_from_document
+from symplant.control.value.feedback import StateFeedback
+from symplant.control.value.formula_policy import FormulaPolicy
+from symplant.control.value.fuzzy import MAX_GRID_AXES
+from symplant.control.value.grid import Grid
+from symplant.control.value.policy import Policy
+from symplant.control.value.process import Process
+from symplant.control.value.task import Task
 from symplant.model.model import Model, model_from_document
 from symplant.statespace.schemes import Scheme
 

@@ -1,8 +1,8 @@
 """Which template writes which kind of controller."""
 
-from symplant.control.feedback import StateFeedback
 from symplant.control.protocol import Design
 from symplant.control.tracking.controller import TrackingController
+from symplant.control.value.feedback import StateFeedback
 from symplant.export.dialects import Dialect
 from symplant.export.policies import policy_fields
 from symplant.export.statements import Writer

@@ -2,10 +2,10 @@
 
 from typing import Any
 
-from symplant.control.feedback import StateFeedback
-from symplant.control.formula_policy import FormulaPolicy
-from symplant.control.grid import Grid
-from symplant.control.policy import Policy
+from symplant.control.value.feedback import StateFeedback
+from symplant.control.value.formula_policy import FormulaPolicy
+from symplant.control.value.grid import Grid
+from symplant.control.value.policy import Policy
 from symplant.export.dialects import Dialect
 from symplant.export.models import filter_fields
 from symplant.export.statements import Writer

@@ -110,6 +110,7 @@ class Assembly:
         signals, width, unit = dynamics.system.signals, len(task.inputs), cost_unit(task)
         goal_weights, rest_weights = np.full((2, len(dynamics.unknowns)), _ANCHORED)
         rest_weights[: len(self.model.states)] = _AIMED
+        rest_weights[len(self.model.states) : len(signals)] /= 100  # so that the inputs decide among several rests
         screen = self._new_screen()
         rest_weights[np.flatnonzero(screen.first_noise)] = _AIMED / 100
         for name in self.tuning.held:

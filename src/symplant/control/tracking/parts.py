@@ -6,7 +6,6 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from symplant.base.errors import SymplantError
-from symplant.control.grid import Grid
 from symplant.control.realtime import governor, laws, mpc, plans, qp, rounding
 from symplant.control.realtime.loop import Loop
 from symplant.control.realtime.schedule import Schedule
@@ -14,6 +13,7 @@ from symplant.control.realtime.value import Terminal
 from symplant.control.tracking.assembly import UNBOUNDED, Assembly, new_schedule, whole
 from symplant.control.tracking.problem import STABLE, UNSTABLE, largest_moves
 from symplant.control.tracking.tuning import cost_unit, weights_of
+from symplant.control.value.grid import Grid
 from symplant.expr import Expr, total, variable
 from symplant.realtime.functions import Function
 

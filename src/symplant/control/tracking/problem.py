@@ -29,7 +29,7 @@ STABLE, UNSTABLE = 1 - 1e-7, 1 + 1e-5  # sizes of a pole; between them it is an 
 _SMALL, _FEW_STEPS = 0.01, 6  # of the inputs' ranges and of the states' moves; and how long those are followed
 _TOLERANCE = 0.02  # of how far a state is known to move
 _KINEMATIC = 0.1  # an equation such as `rate(x) = v` is wrong only by the bias of a sensor
-_STRONG = 0.2  # of what the strongest input does to a goal
+_STRONG = 0.9  # of what the strongest input does to a goal
 _GLANCE = 50  # steps, after which a response stands for that where nothing else does
 # Of a state's scale. No sensor is trusted further than the first, and an unknown one counts as the second.
 _LEAST_NOISE, _UNKNOWN_NOISE = 5e-4, 2.5e-3
@@ -189,7 +189,7 @@ def analysed(model: Model, task: TrackingTask) -> Problem:
         model,
         task,
         point,
-        with_needed_disturbances(whole, scales, point.held, _strong_inputs(whole, widths, goals, tolerances, row)),
+        with_needed_disturbances(whole, scales, point.held, _strong_inputs(whole, widths, goals)),
         whole,
         scales,
         float(steps[row]),
@@ -197,11 +197,16 @@ def analysed(model: Model, task: TrackingTask) -> Problem:
     )
 
 
-def _strong_inputs(linear: Linear, widths: Floats, goals: list[int], tolerances: Floats, row: int) -> list[str]:
-    """Those that do much to some goal, beside the others. A load is far likelier to act as they do."""
-    effects = np.array([linear.step_response(alone).sizes[row, goals] for alone in np.diag(widths)]) / tolerances
-    is_strong = np.any((effects >= _STRONG * effects.max(axis=0)), axis=1)
-    return list(itertools.compress(linear.dynamics.system.inputs, is_strong))
+def _strong_inputs(linear: Linear, widths: Floats, goals: list[int]) -> list[str]:
+    """Those at which disturbances are put first: all, or of more inputs than sensors the strongest for each goal.
+
+    A load that is put down to a weak input takes a large move of that one, which leaves the loop little margin.
+    """
+    system = linear.dynamics.system
+    if linear.dynamics.is_set.sum() <= len(system.states):
+        return list(itertools.compress(system.inputs, linear.dynamics.is_set))
+    effects = np.array([linear.step_response(alone).sizes[-1, goals] for alone in np.diag(widths)])
+    return list(itertools.compress(system.inputs, np.any(effects >= _STRONG * effects.max(axis=0), axis=1)))
 
 
 def _scales(dynamics: Dynamics, point: OperatingPoint, moved: Floats, widths: Floats) -> Floats:

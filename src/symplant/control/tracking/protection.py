@@ -33,10 +33,12 @@ def possible_readings(problem: Problem) -> dict[str, tuple[float, float, float]]
     """By sensor: the least and the most that it can read, and how far it can jump from a prediction.
 
     The range is three times all that is known of it: where the inputs take it, its limits, its starts and its log.
-    The jump is a usual step, and what the inputs' whole ranges do in two samples once their dead time is over.
+    The jump is a usual step, and two samples at the highest speed that the inputs' whole ranges give it.
     """
     model, task, dynamics, linear = problem.model, problem.task, problem.dynamics, problem.linear
-    sizes = replace(linear, B=linear.B + linear.F).step_response(problem.widths).sizes
+    steps, sizes = replace(linear, B=linear.B + linear.F).step_response(problem.widths)
+    latest = np.inf if problem.growth < STABLE else 2 * problem.response_steps + dynamics.system.order
+    speeds = 2 * (np.diff(sizes, axis=0) / np.diff(steps)[:, None])[steps[1:] <= latest].max(axis=0)
     ranges = np.array([entry.range for entry in task.inputs.values()])
     # Each input is at each of its ends, with the others at their low ends and at their high ones.
     corners = np.vstack([np.eye(len(ranges)), 1 - np.eye(len(ranges)), np.outer([0, 1], np.ones(len(ranges)))])
@@ -54,6 +56,6 @@ def possible_readings(problem: Problem) -> dict[str, tuple[float, float, float]]
             low, high = min(known) - _ASTRAY * np.ptp(known), max(known) + _ASTRAY * np.ptp(known)
         elif problem.growth > STABLE or name in model.periods:
             low, high = -LARGEST_END, LARGEST_END
-        jump = min(scale + 2 * sizes[dynamics.system.order + 1, place], LARGEST_END)
+        jump = min(scale + 2 * speeds[place], LARGEST_END)
         found[name] = float(low), float(high), float(jump)
     return found

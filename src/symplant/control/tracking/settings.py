@@ -7,10 +7,10 @@ import numpy as np
 
 from symplant.base.arrays import Floats
 from symplant.base.documents import Document
-from symplant.control.policy import Policy
 from symplant.control.tracking.feedforward import LeadLag
 from symplant.control.tracking.frequency import Margins
 from symplant.control.tracking.pid import PidLoop
+from symplant.control.value.policy import Policy
 from symplant.expr import Expr, to_text
 from symplant.statespace.schemes import Scheme
 

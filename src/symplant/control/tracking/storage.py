@@ -10,7 +10,6 @@ from symplant.base.documents import Document, stored
 from symplant.base.errors import SymplantError
 from symplant.base.shapes import Between
 from symplant.control.formulas import stored_formula
-from symplant.control.policy import Policy
 from symplant.control.tracking.assembly import Assembly
 from symplant.control.tracking.controller import FORMULA, METHODS, TrackingController
 from symplant.control.tracking.feedforward import LeadLag
@@ -21,6 +20,7 @@ from symplant.control.tracking.problem import MAX_STATE
 from symplant.control.tracking.protection import MAX_LOOK_AHEAD
 from symplant.control.tracking.settings import Tuning
 from symplant.control.tracking.task import TrackingTask, tracking_task
+from symplant.control.value.policy import Policy
 from symplant.model.model import Model
 from symplant.model.storage import SCHEME
 from symplant.statespace.schemes import Scheme

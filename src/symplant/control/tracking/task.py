@@ -9,7 +9,6 @@ from typing import Any
 
 from symplant.base.documents import Document
 from symplant.base.errors import SymplantError, check_count, shown, suggest
-from symplant.control import task as value_task
 from symplant.control.closed_loop import MAX_STEPS
 from symplant.control.entries import (
     LARGEST_END,
@@ -23,6 +22,7 @@ from symplant.control.entries import (
     starts_of,
 )
 from symplant.control.tracking.scenarios import Scenario, scenarios_of
+from symplant.control.value import task as value_task
 from symplant.model.model import Model
 
 MAX_HORIZON = 1_000

@@ -10,9 +10,9 @@ import numpy as np
 
 from symplant.base.arrays import Floats
 from symplant.base.errors import SymplantError, suggest
-from symplant.control.axes import Axis, mesh
 from symplant.control.sampled import Sampled
-from symplant.control.task import Task
+from symplant.control.value.axes import Axis, mesh
+from symplant.control.value.task import Task
 from symplant.expr import Expr, call, number, parse, variable
 from symplant.expr.fusing import fused_program
 from symplant.expr.program import Program

@@ -7,11 +7,11 @@ import numpy as np
 
 from symplant.base import progress
 from symplant.base.workers import interrupted, spread
-from symplant.control.process import Process
-from symplant.control.symbolic.advantages import Pairs, with_close_calls
-from symplant.control.symbolic.bellman import BACKUP_STEPS, Bellman
-from symplant.control.symbolic.fitting import Fitter, Iterate
-from symplant.control.symbolic.policy_evaluation import PolicyEvaluation
+from symplant.control.value.process import Process
+from symplant.control.value.symbolic.advantages import Pairs, with_close_calls
+from symplant.control.value.symbolic.bellman import BACKUP_STEPS, Bellman
+from symplant.control.value.symbolic.fitting import Fitter, Iterate
+from symplant.control.value.symbolic.policy_evaluation import PolicyEvaluation
 from symplant.expr import Expr
 
 

@@ -12,9 +12,9 @@ from typing import NamedTuple
 import numpy as np
 
 from symplant.base.arrays import Floats
-from symplant.control.symbolic.advantages import Pairs, advantage_error, advantage_rows
-from symplant.control.symbolic.fitting import Fitter, Iterate, weights_of
-from symplant.control.symbolic.policy_evaluation import PolicyEvaluation, Visits
+from symplant.control.value.symbolic.advantages import Pairs, advantage_error, advantage_rows
+from symplant.control.value.symbolic.fitting import Fitter, Iterate, weights_of
+from symplant.control.value.symbolic.policy_evaluation import PolicyEvaluation, Visits
 from symplant.search import Problem
 
 _SAMPLES = 200  # for each axis

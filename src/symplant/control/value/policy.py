@@ -9,12 +9,12 @@ from numpy.typing import ArrayLike
 
 from symplant.base.arrays import Floats
 from symplant.base.documents import Document
-from symplant.control.feedback import StateFeedback
 from symplant.control.formulas import count_parameters, formula_lines, stored_formula
-from symplant.control.grid import Grid
-from symplant.control.kernels import ACTION, SUCCESSOR, WORTH
-from symplant.control.lookahead import Lookahead
-from symplant.control.process import Process
+from symplant.control.value.feedback import StateFeedback
+from symplant.control.value.grid import Grid
+from symplant.control.value.kernels import ACTION, SUCCESSOR, WORTH
+from symplant.control.value.lookahead import Lookahead
+from symplant.control.value.process import Process
 from symplant.expr import Expr, to_text
 from symplant.expr.program import Program
 

@@ -7,8 +7,8 @@ from functools import cached_property
 import numpy as np
 
 from symplant.base.arrays import Floats
-from symplant.control.axes import Axis
 from symplant.control.formulas import count_parameters, with_finite_numbers
+from symplant.control.value.axes import Axis
 from symplant.expr import Expr, call, number, total, variable
 from symplant.expr.fusing import fused_program, weighted_sum
 from symplant.expr.operators import CODES

@@ -7,10 +7,10 @@ import numpy as np
 
 from symplant.base.arrays import Floats
 from symplant.base.errors import SymplantError, warn
-from symplant.control.axes import TURN_SLACK, scattered
-from symplant.control.process import Process
 from symplant.control.sampled import with_safe_roots
-from symplant.control.task import MAX_SETTLING, StateTask, Task, TaskLike
+from symplant.control.value.axes import TURN_SLACK, scattered
+from symplant.control.value.process import Process
+from symplant.control.value.task import MAX_SETTLING, StateTask, Task, TaskLike
 from symplant.expr import variable
 from symplant.expr.program import Program
 from symplant.logs.roles import PERIOD_OF_UNIT

@@ -14,9 +14,9 @@ from typing import NamedTuple
 import numpy as np
 
 from symplant.base.arrays import Floats, Ints
-from symplant.control.process import Process
-from symplant.control.symbolic.fitting import Iterate
-from symplant.control.symbolic.policy_evaluation import PolicyEvaluation, Visits
+from symplant.control.value.process import Process
+from symplant.control.value.symbolic.fitting import Iterate
+from symplant.control.value.symbolic.policy_evaluation import PolicyEvaluation, Visits
 
 _DRAWS = 1.8  # for each state visited
 _KEPT_DRAWS = 8  # times the pairs that are backed up at once; older ones come from a worse policy

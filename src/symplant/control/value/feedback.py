@@ -10,11 +10,11 @@ from numpy.typing import ArrayLike
 from symplant.base.arrays import Floats
 from symplant.base.errors import SymplantError
 from symplant.base.files import PathLike
-from symplant.control.evaluation import evaluate
-from symplant.control.outcome import Outcome
-from symplant.control.process import Process
 from symplant.control.protocol import Design, Plant
 from symplant.control.sampled import StateFollower
+from symplant.control.value.evaluation import evaluate
+from symplant.control.value.outcome import Outcome
+from symplant.control.value.process import Process
 from symplant.model.model import Model
 
 

@@ -7,9 +7,9 @@ import numpy as np
 
 from symplant.base.arrays import Floats
 from symplant.base.documents import Document
-from symplant.control.feedback import StateFeedback
 from symplant.control.formulas import count_parameters, formula_lines, stored_formula
-from symplant.control.process import Process
+from symplant.control.value.feedback import StateFeedback
+from symplant.control.value.process import Process
 from symplant.expr import Expr, call, to_text
 from symplant.expr.program import Program
 

@@ -8,7 +8,7 @@ import numpy as np
 
 from symplant.base.arrays import Floats
 from symplant.base.errors import SymplantError
-from symplant.control.task import StateTask
+from symplant.control.value.task import StateTask
 from symplant.expr import Expr, call, variable
 from symplant.logs import wrap
 

@@ -9,7 +9,7 @@ import numpy as np
 from symplant.base.arrays import Bools, Floats
 from symplant.base.documents import Document
 from symplant.base.tables import aligned
-from symplant.control.axes import Axis
+from symplant.control.value.axes import Axis
 
 
 @dataclass(frozen=True, eq=False, repr=False)

@@ -7,12 +7,12 @@ from typing import NamedTuple
 import numpy as np
 
 from symplant.base.arrays import Bools, Floats, Ints
-from symplant.control.axes import scattered
-from symplant.control.evaluation import default_starts
-from symplant.control.kernels import REWARD, WORTH
-from symplant.control.lookahead import Lookahead, Value
-from symplant.control.probing import reward_span
-from symplant.control.process import Process
+from symplant.control.value.axes import scattered
+from symplant.control.value.evaluation import default_starts
+from symplant.control.value.kernels import REWARD, WORTH
+from symplant.control.value.lookahead import Lookahead, Value
+from symplant.control.value.probing import reward_span
+from symplant.control.value.process import Process
 from symplant.expr import number
 
 _VISIT_STARTS = 80

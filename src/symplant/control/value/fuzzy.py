@@ -14,12 +14,12 @@ from symplant.base import progress
 from symplant.base.arrays import Floats, Ints
 from symplant.base.errors import SymplantError, warn
 from symplant.base.workers import interrupted, spread, worker_count
-from symplant.control.axes import mesh
-from symplant.control.grid import Grid
-from symplant.control.kernels import SUCCESSOR, WORTH, locate, sweep
-from symplant.control.lookahead import Lookahead
-from symplant.control.probing import reward_span
-from symplant.control.process import Process
+from symplant.control.value.axes import mesh
+from symplant.control.value.grid import Grid
+from symplant.control.value.kernels import SUCCESSOR, WORTH, locate, sweep
+from symplant.control.value.lookahead import Lookahead
+from symplant.control.value.probing import reward_span
+from symplant.control.value.process import Process
 from symplant.expr import number
 
 MAX_BYTES = 2 * 10**9

@@ -6,9 +6,9 @@ import numba
 import numpy as np
 
 from symplant.base.arrays import Floats, Ints
-from symplant.control.grid import Grid
-from symplant.control.kernels import ACTION, REWARD, SUCCESSOR, LookaheadCode, choose
-from symplant.control.process import Process
+from symplant.control.value.grid import Grid
+from symplant.control.value.kernels import ACTION, REWARD, SUCCESSOR, LookaheadCode, choose
+from symplant.control.value.process import Process
 from symplant.expr import Expr, number
 from symplant.expr.fusing import fused_program
 from symplant.expr.program import Program

@@ -8,11 +8,11 @@ from numpy.typing import ArrayLike
 from symplant.base.arrays import Floats
 from symplant.base.workers import spread, worker_count
 from symplant.control import closed_loop
-from symplant.control.axes import mesh, scattered
-from symplant.control.outcome import Outcome
-from symplant.control.process import Process
 from symplant.control.protocol import Plant
 from symplant.control.sampled import StateFollower
+from symplant.control.value.axes import mesh, scattered
+from symplant.control.value.outcome import Outcome
+from symplant.control.value.process import Process
 from symplant.model.model import Model
 
 _STARTS_BY_AXES = {1: 15, 2: 9, 3: 4, 4: 3}  # on each axis
