@@ -1,6 +1,7 @@
 """What MPC, LQR and PID all promise."""
 
 import json
+import warnings
 from dataclasses import replace
 
 import numpy as np
@@ -24,10 +25,12 @@ def with_gain(gain):
 
 
 @every_method
-@pytest.mark.filterwarnings("ignore:a state is beyond")  # on its model, the strong heater seems about to pass it
 @pytest.mark.parametrize(("gain", "load"), [(0.9, -15.0), (1.35, 0.0), (0.6, 5.0)])
 def test_a_wrong_gain_and_a_steady_load_leave_no_offset(method, gain, load):
-    states, inputs = closed_loop(designed("heater", method).controller(), with_gain(gain), COLD, 500, load=load)
+    with warnings.catch_warnings():
+        # On the controller's model, a heater that is far stronger than that seems about to pass its limit.
+        warnings.filterwarnings("ignore" if gain > 1 else "error", "a state is beyond")
+        states, inputs = closed_loop(designed("heater", method).controller(), with_gain(gain), COLD, 500, load=load)
     assert states[-50:, 0] == pytest.approx(50, abs=0.01)
     assert inputs[-1] == pytest.approx(36 / gain - load, abs=0.05)
     assert 0 <= inputs.min() < inputs.max() <= 100 and np.abs(np.diff(inputs[:, 0], prepend=0)).max() <= 10 + 1e-9

@@ -2,13 +2,13 @@
 
 Numba passes a tuple as all of its contents, seven numbers for each array. The data of a controller have some two
 hundred arrays, so each call between its functions would copy over a thousand numbers, and compiling those calls would
-take minutes. A `Packed` tuple is the address of a table of its fields. Kernels read them as they would a tuple's.
+take minutes. A packed tuple is the address of a table of its fields. Kernels read them as they would a tuple's.
 """
 
 import functools
 import hashlib
 from collections.abc import Iterator
-from typing import Any
+from typing import Any, TypeVar, cast
 
 import numba
 import numpy as np
@@ -17,11 +17,15 @@ from numba import extending, types
 from numba.core.typing.templates import AttributeTemplate
 
 _WORD = ir.IntType(64)
+Contents = TypeVar("Contents", bound=tuple[Any, ...])
 
 
-class Packed:
-    """Of numbers, contiguous arrays and further such tuples. It keeps them alive, and shares the arrays with them."""
+def packed(contents: Contents) -> Contents:
+    """Of numbers, contiguous arrays and further such tuples. Only kernels can read it, and it shares the arrays."""
+    return cast(Contents, _Packed(contents))
 
+
+class _Packed:
     def __init__(self, contents: tuple[Any, ...]):
         self._contents, self._table = contents, np.array(list(_words(contents)), np.int64)
         self.address, self._numba_type_ = self._table.ctypes.data, PackedType(numba.typeof(contents))
@@ -67,9 +71,8 @@ class _Model(extending.models.PrimitiveModel):
         super().__init__(manager, kind, _WORD.as_pointer())
 
 
-@extending.unbox(PackedType)
-def _unbox(kind: PackedType, packed: Any, c: Any) -> Any:
-    address = c.pyapi.object_getattr_string(packed, "address")
+def _unbox(kind: PackedType, value: Any, c: Any) -> Any:
+    address = c.pyapi.object_getattr_string(value, "address")
     pointer = c.builder.bitcast(c.pyapi.long_as_voidptr(address), _WORD.as_pointer())
     c.pyapi.decref(address)
     return extending.NativeValue(pointer)
@@ -86,7 +89,6 @@ class _Fields(AttributeTemplate):
         return PackedType(field) if isinstance(field, types.BaseNamedTuple) else field
 
 
-@extending.lower_getattr_generic(PackedType)
 def _read_field(context: Any, builder: Any, kind: PackedType, table: Any, name: str) -> Any:
     place = kind.contents.fields.index(name)
     field, first = kind.contents.types[place], sum(map(_length, kind.contents.types[:place]))
@@ -107,3 +109,7 @@ def _read_field(context: Any, builder: Any, kind: PackedType, table: Any, name: 
     data = builder.inttoptr(words[0], array.data.type)
     context.populate_array(array, data=data, shape=shape, strides=strides, itemsize=strides[-1], meminfo=None)
     return array._getvalue()
+
+
+extending.unbox(PackedType)(_unbox)
+extending.lower_getattr_generic(PackedType)(_read_field)

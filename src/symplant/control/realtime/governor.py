@@ -31,8 +31,8 @@ _CALM = 0.02  # of the scales: so near the target a run is over
 _OVERSHOOT, _CREEP = 0.1, 0.02  # of a step: how far a run may pass the goal, and move in its last quarter
 _FAR = 20.0  # tolerances
 _ROUNDING = 1e-5
-_BLEMISH, _HARM, _BEST, _LEAD, _SEARCHES = range(5)
-NOTES = 5
+_BLEMISH, _HARM, _BEST, _LEAD, _SEARCHES, _IS_UNPROVEN = range(6)
+NOTES = 6
 
 
 class Governor(NamedTuple):
@@ -52,7 +52,9 @@ class Governor(NamedTuple):
     origin: Memory  # the reference that the search set out from
     best: Memory  # the best one so far
     best_target: Memory
-    notes: Memory  # the two parts of a run's risk; the least risk so far; the last advance; a count of retreats
+    # The two parts of a run's risk; the least risk so far; the last advance; the goal that last retreated; and whether
+    # the run failed only by not ending.
+    notes: Memory
 
 
 @kernel
@@ -73,7 +75,8 @@ def follow_law(loop: Loop, g: Governor) -> int:
         if risk >= FAILING and not is_unsafe:
             loop.actuators.uses_reserve[0] = 1
             begin_run(g)
-            is_unsafe = finish_run(loop, g, loop.stage, 0, FAILING) >= FAILING
+            risk = finish_run(loop, g, loop.stage, 0, FAILING)
+            is_unsafe = is_doomed(g, risk)
             loop.actuators.uses_reserve[0] = 0
     is_finite = act(loop, g.law, g.law.memory, loop.stage, 0)
     apply(loop, loop.stage)
@@ -186,9 +189,11 @@ def _take_position(loop: Loop, stage: Floats) -> None:
 
 
 @inner
-def _try(loop: Loop, g: Governor, start: Floats, step: int, wins_a_tie: bool) -> bool:
-    """Keep the reference if its risk is the least so far."""
-    bound = g.notes[_BEST] * (1 + _ROUNDING if wins_a_tie else 1 - _ROUNDING)
+def _try(loop: Loop, g: Governor, start: Floats, step: int, is_advance: bool) -> bool:
+    """Keep the reference if its risk is the least so far. An advance wins a tie, but may not risk the plant."""
+    bound = g.notes[_BEST] * (1 + _ROUNDING if is_advance else 1 - _ROUNDING)
+    if is_advance and g.can_be_lost:
+        bound = min(bound, FAILING - _ROUNDING)
     _aim_from_best(loop, g)
     risk = _risk_of_target(loop, g, start, step, bound)
     if not risk <= bound:
@@ -222,7 +227,7 @@ def _risk_of_target(loop: Loop, g: Governor, start: Floats, step: int, bound: fl
 
 @inner
 def begin_run(g: Governor) -> None:
-    g.notes[_BLEMISH], g.notes[_HARM] = 0.0, 0.0
+    g.notes[_BLEMISH], g.notes[_HARM], g.notes[_IS_UNPROVEN] = 0.0, 0.0, 0.0
 
 
 @inner
@@ -252,7 +257,7 @@ def finish_run(loop: Loop, g: Governor, start: Floats, step: int, bound: float) 
     for j in range(len(g.memory)):
         copy(g.law.memory[j], g.memory[j])
     calm, overshoot = _calm_distance(loop, g), _allowed_overshoot(loop, g)
-    first, movement = _distance_to_target(loop, g, stage), 0.0
+    first, peak, movement = _distance_to_target(loop, g, stage), 0.0, 0.0
     for k in range(g.steps):
         act(loop, g.law, g.memory, stage, step + k)
         furthest = 0.0
@@ -264,6 +269,8 @@ def finish_run(loop: Loop, g: Governor, start: Floats, step: int, bound: float) 
             return risk_so_far(g)
         evaluate(g.successor, stage, stage)
         note_stage(loop, g, stage, step + k + 1)
+        if g.can_be_lost and len(g.reserves) == 0:
+            peak = max(peak, _distance_to_target(loop, g, stage))
         for j in range(len(t.goals)):
             g.notes[_BLEMISH] += max(_beyond_goal(loop, g, j, stage) - overshoot, 0.0)
             if 4 * k <= 3 * g.steps:
@@ -273,9 +280,29 @@ def finish_run(loop: Loop, g: Governor, start: Floats, step: int, bound: float) 
     is_stuck = last > 2 and _is_saturated(loop, stage)
     unrest = max(movement - 1 - _CREEP * first, 0.0) + (last if is_stuck else 0.0)
     g.notes[_BLEMISH] += unrest
-    if g.can_be_lost and unrest > 0 and last > max(first, _FAR):
-        g.notes[_HARM] += min(math.sqrt(last), _FAR)
+    if g.can_be_lost and unrest > 0:
+        # An integrator that is on its way back is only slow. An unstable plant that has gone so far may have fallen.
+        is_lost = last > max(first, _FAR) and last >= peak
+        g.notes[_HARM] += min(math.sqrt(last), _FAR) if is_lost else 0.0
+        _note_unfinished(loop, g, unrest, step + g.steps)
     return risk_so_far(g)
+
+
+@inner
+def _note_unfinished(loop: Loop, g: Governor, unrest: float, step: int) -> None:
+    """A run that ends in motion proves nothing of what follows. It fails if it is fast, or is heading for a limit."""
+    harm, goals = g.notes[_HARM], loop.target.goals
+    for j in range(len(goals)):
+        g.stage[goals[j]] += 2 * (g.stage[goals[j]] - g.resting[j])
+    note_stage(loop, g, g.stage, step)
+    g.notes[_HARM] += max(unrest / _FAR - 1, 0.0)
+    g.notes[_IS_UNPROVEN] = 1.0 if harm == 0 else 0.0
+
+
+@inner
+def is_doomed(g: Governor, risk: float) -> bool:
+    """Whether the last run, which had this risk, was seen to break a limit or to lose the plant."""
+    return risk >= FAILING and g.notes[_IS_UNPROVEN] == 0
 
 
 @inner

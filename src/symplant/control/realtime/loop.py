@@ -61,6 +61,7 @@ class Loop(NamedTuple):
     operating_point: Floats  # the target at the task's own goals
     goal_weights: Floats  # of the target's unknowns, when it aims at the goals
     rest_weights: Floats  # and when it looks for the rest that explains the first readings
+    inertias: Floats  # of each input: how far its aim lies from the operating point towards its last value
     sources: Ints  # for each entry of the state and then each input, the unknown of the target that it rests at
     previous: Ints  # where the state has each input of the step before
     periods: Floats  # of each of the target's unknowns
@@ -281,6 +282,8 @@ def aim(loop: Loop) -> None:
             t.low[limits.signals[i]] = -limits.bounds[row, i]
     for i in range(t.signals):
         t.aims[i] = t.point[i] + wrapped(estimate[i] - t.point[i], loop.periods[i])
+    for j in range(len(loop.inputs)):
+        t.aims[t.signals + j] += loop.inertias[j] * (loop.inputs[j] - t.aims[t.signals + j])
     for j in range(len(t.goals)):
         t.aims[t.goals[j]] = goals.reference[j]
         if abs(goals.reference[j] - goals.last[j]) > t.scales[t.goals[j]]:

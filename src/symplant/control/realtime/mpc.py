@@ -20,6 +20,7 @@ from symplant.control.realtime.governor import (
     finish_run,
     follow_law,
     govern,
+    is_doomed,
     leap,
     note_present,
     note_stage,
@@ -83,13 +84,17 @@ def run_mpc(loop: Loop, mpc: Mpc) -> int:
     if g.steps > 0 and risk >= FAILING and risk - FAILING > 2 * (last_risk - FAILING):
         copy_plan(mpc.checked, plans.plan)
         risk = last_risk
+    if risk >= FAILING:
+        loop.actuators.uses_reserve[0] = 1
+        risk = _risk_of_plan(loop, mpc)
+        loop.actuators.uses_reserve[0] = 0
     apply(loop, plans.plan[0])
     if plans.discount > 0 and not loop.goals.are_bands:
         update_tail(plans)
         for j in range(len(loop.inputs)):
             copy(plans.riccati.gains[len(plans.plan) - 1, j], g.law.gain[j])
     plans.flags[IS_WARM] = 1
-    is_unsafe = is_unsafe or (risk >= FAILING and last_risk < math.inf)
+    is_unsafe = is_unsafe or (is_doomed(g, risk) and last_risk < math.inf)
     return (FAILED_SOLVE if loop.flags[TARGET_OUTCOME] == FAILED else 0) + (UNSAFE if is_unsafe else 0)
 
 
@@ -118,7 +123,9 @@ def _continue_plan(loop: Loop, mpc: Mpc) -> float:
             act(loop, g.law, g.law.memory, plans.trial[horizon - 1], horizon - 1)
             evaluate(plans.successor, plans.trial[horizon - 1], plans.trial[horizon])
             risk = govern(loop, g, plans.trial[horizon], horizon)
-        else:
+            # No reference may save the end of the last plan, where the regulator can still save the present state.
+            is_warm = risk < FAILING or not g.can_be_lost
+        if not is_warm:
             risk = govern(loop, g, loop.stage, 0)
         if len(loop.limits.signs) == 0 and leap(loop, g):
             risk = math.inf
@@ -145,13 +152,9 @@ def _note_plan(loop: Loop, mpc: Mpc) -> None:
 
 @inner
 def _risk_of_plan(loop: Loop, mpc: Mpc) -> float:
-    """A plan that is saved by the reserve does not fail. The next sample's governor wins the reserve back."""
     horizon, g = len(mpc.plans.steady_inputs), mpc.governor
-    loop.actuators.uses_reserve[0] = 1
     _note_plan(loop, mpc)
-    risk = finish_run(loop, g, mpc.plans.plan[horizon], horizon, math.inf) if g.steps > 0 else risk_so_far(g)
-    loop.actuators.uses_reserve[0] = 0
-    return risk
+    return finish_run(loop, g, mpc.plans.plan[horizon], horizon, math.inf) if g.steps > 0 else risk_so_far(g)
 
 
 @inner

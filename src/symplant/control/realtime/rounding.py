@@ -122,10 +122,10 @@ def _select(loop: Loop, plans: Plans, trellis: Trellis, place: int, k: int, trie
         trellis.winners[group] = -1
     for candidate in range(tried):
         lead = (facts[candidate, _AMOUNT] - facts[best, _AMOUNT]) / (actuators.dwells[place] + 1)
-        group = 4 * int(clip((lead + 1) * _BINS / 2 + 0.5, 0.0, _BINS - 1.0))
-        group += (2 if facts[candidate, _LEVEL] > lower else 0) + (1 if facts[candidate, _WAIT] > 0 else 0)
-        if trellis.winners[group] < 0 or facts[candidate, _RANK] < facts[trellis.winners[group], _RANK]:
-            trellis.winners[group] = candidate
+        key = 4 * int(clip((lead + 1) * _BINS / 2 + 0.5, 0.0, _BINS - 1.0))
+        key += (2 if facts[candidate, _LEVEL] > lower else 0) + (1 if facts[candidate, _WAIT] > 0 else 0)
+        if trellis.winners[key] < 0 or facts[candidate, _RANK] < facts[trellis.winners[key], _RANK]:
+            trellis.winners[key] = candidate
     count = 0
     for group in range(SURVIVORS):
         winner = trellis.winners[group]

@@ -35,6 +35,9 @@ _START_OF_DISTURBANCE = 0.05
 _UNSEEN_NOISE = 0.05  # of its scale: the noise of a sensor without a goal, until its readings have shown it
 _PLAUSIBLE = 1e6  # times the largest scale
 _AIMED, _ANCHORED = USUAL_STEP**2, 1e-3  # the weights of the target's unknowns that have an aim, and of the others
+# Inputs that can stand in for each other return to their usual shares only slowly, since on a plant that is not
+# linear such a trade moves the goals too.
+_INERTIA = 0.9
 _SPARE = 0.1  # the weight of an input that no PID loop has, which moves only when those cannot reach their goals
 # How far inside its limits a state is kept, as a share of their width and in deviations of its estimate's noise.
 _MARGIN, _NOISE_MARGIN = 0.003, 4.0
@@ -138,6 +141,7 @@ class Assembly:
             self.operating_point,
             goal_weights.copy(),
             rest_weights.copy(),
+            np.full(width, 0.0 if self.tuning.loops else _INERTIA),
             whole(dynamics.sources),
             whole(dynamics.previous),
             np.array([self.model.periods.get(name, 0.0) * (name in signals) for name in dynamics.unknowns]),

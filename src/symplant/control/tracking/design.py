@@ -3,6 +3,7 @@
 import math
 from collections.abc import Mapping
 from dataclasses import replace
+from itertools import compress
 from typing import Any
 
 import numpy as np
@@ -197,10 +198,8 @@ def _tuning(problem: Problem, noise: FilterNoise, law: Responses | pid.Loops) ->
     if estimator.poles.max() > problem.largest_pole:
         raise SymplantError("this model has an unstable mode that no sensor shows, so no controller can hold it")
     controller = pid.pid_law(spectrum, law) if isinstance(law, dict) else spectrum.through(law, estimator)
-    margins, delay_margins = (
-        {name: figure for name, figure in zip(model.inputs, figures, strict=True) if name not in dynamics.measured}
-        for figures in (spectrum.margins(controller), spectrum.delay_margins(controller))
-    )
+    margins = dict(compress(zip(model.inputs, spectrum.margins(controller), strict=True), dynamics.is_set))
+    delay_margins = dict(compress(zip(model.inputs, spectrum.delay_margins(controller), strict=True), dynamics.is_set))
     noisy = estimator.by_readings[:, : len(problem.scales)] * spectrum.sensor_noise
     scatter = np.nan_to_num(spectrum.deviations(noisy)) * problem.scales
     # The filter's variances are for a second of a differential equation, and the design's for a step.

@@ -206,7 +206,7 @@ def _first_loops(spectrum: Spectrum, closed: Loops, name: str, state: str) -> li
             loop = sign * response * shape.response(spectrum.delay[place, 0, 0])
             if loop.imag < 0 and derivative <= _MOST_DERIVATIVE * integral:
                 starts.append(shape._replace(gain=sign / abs(loop)))
-    ranked, stable = sorted(starts, key=lambda loop: _merit(spectrum, closed | {name: loop})), []
+    ranked, stable = sorted(starts, key=lambda loop: _merit(spectrum, closed | {name: loop})), list[PidLoop]()
     for has_derivative in (False, True):
         kind = [loop for loop in ranked if (loop.derivative_time > 0) == has_derivative][:_MOST_CHECKS]
         stable += itertools.islice((loop for loop in kind if _is_stable(problem, closed | {name: loop})), _STARTS)
@@ -233,7 +233,7 @@ def _refined(spectrum: Spectrum, start: Loops) -> Loops:
             best.append((found, loops))
         return found
 
-    size = np.count_nonzero(is_free)
+    size = int(is_free.sum())
     options = {"initial_simplex": 0.3 * np.eye(size + 1, size, -1), "xatol": 0.02, "fatol": 0.003, "maxfev": 50 * size}
     minimize(guarded, np.zeros(size), method="Nelder-Mead", options=options)
     return best[-1][1]
@@ -257,7 +257,7 @@ def _step_errors(problem: Problem, loops: Mapping[str, PidLoop]) -> Floats:
     closed, by_goals = _closed_loop(problem, loops)
     places = [problem.dynamics.unknowns.index(loop.state) for loop in loops.values()]
     tolerances = np.array([problem.task.tolerances[loop.state] for loop in loops.values()])
-    states, errors, calm = np.zeros_like(by_goals), [], 0
+    states, errors, calm = np.zeros_like(by_goals), list[Floats](), 0
     while len(errors) < _LONGEST_RESPONSE and calm < max(len(closed), len(errors) / 4):
         errors.append(states[places] / tolerances[:, None] - np.eye(len(places)))
         states = closed @ states + by_goals * tolerances

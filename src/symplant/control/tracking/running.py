@@ -10,7 +10,7 @@ from numpy.typing import ArrayLike
 
 from symplant.base.arrays import Floats
 from symplant.base.errors import SymplantError, shown, suggest, warn
-from symplant.base.packing import Packed
+from symplant.base.packing import packed
 from symplant.control.entries import is_list
 from symplant.control.realtime import governor, loop, readings
 from symplant.control.realtime.schedule import set_column
@@ -77,8 +77,8 @@ class Running:
         self.status, self._reported = Status(0), ~Status(0) if is_quiet else Status(0)
         self._states, self._inputs, self._method = assembly.model.states, assembly.model.inputs, method
         self._measured, self._pending = np.zeros(len(self._states)), dict[tuple[str, int], Floats]()
-        self._loop, self._law = Packed(self.loop), Packed(self.law)
-        self._packed_schedules = {kind: Packed(schedule) for kind, (schedule, _) in self._schedules.items()}
+        self._loop, self._law = packed(self.loop), packed(self.law)
+        self._packed_schedules = {kind: packed(schedule) for kind, (schedule, _) in self._schedules.items()}
         # Looking up the machine code for such arguments would take longer than a step does.
         self._sense = _entry_point(loop.sense, self._loop, self._measured)
         self._act = _entry_point(kernel, self._loop, self._law)
@@ -126,7 +126,7 @@ class Running:
             raise SymplantError(f"{kind} must be a dict by name, not {shown(courses)}")
         if courses and kind not in self._schedules:
             raise SymplantError(f"{self._method} cannot honour {kind} in a call; use the method mpc")
-        checked = {}
+        checked: dict[tuple[str, int], Floats] = {}
         for name, course in courses.items():
             keys = self._schedules[kind][1]
             names = [key[0] for key in keys] if kind == "limits" else keys

@@ -167,7 +167,7 @@ def tracking_task(table: Mapping[str, Any], model: Model) -> TrackingTask:
     inputs = _entries(table, "inputs", model.inputs, "u = { range = [-1, 1] }")
     if missing := [name for name in model.inputs if name not in inputs]:
         raise SymplantError(f"the task's [inputs] lacks {missing[0]!r}; add it with its range")
-    counts = {}
+    counts: dict[str, Any] = {}
     for key, least, most in _COUNTS:
         if key in table:
             check_count(key, table[key], least, most)

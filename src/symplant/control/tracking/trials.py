@@ -8,8 +8,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from symplant.base.arrays import Floats
-from symplant.base.packing import Packed
+from symplant.base.arrays import Floats, Ints
+from symplant.base.packing import packed
 from symplant.control import closed_loop
 from symplant.control.protocol import Plant
 from symplant.control.realtime.loop import sense
@@ -156,7 +156,7 @@ class Trial:
 
     def _batch(
         self, plant: Plant, scenarios: list[Scenario], noise: Floats, hidden: tuple[str, ...], watch: Watch | None
-    ) -> tuple[Floats, Floats, Floats]:
+    ) -> tuple[Floats, Floats, Ints]:
         """The noise is (steps, runs, sensors)."""
         assembly, task, steps = self.assembly, self.assembly.task, len(noise)
         controllers = [Running(assembly, self.method, is_quiet=True) for _ in scenarios]
@@ -240,7 +240,7 @@ class Trial:
             return given
         loop = assembly.new_loop(1)
         loop.screen.ranges[:] = -np.inf, np.inf
-        sense(Packed(loop), given[: len(assembly.model.states)])
+        sense(packed(loop), given[: len(assembly.model.states)])
         return np.where(np.isnan(given), np.append(loop.stage[: loop.target.signals], loop.inputs), given)
 
 

@@ -183,7 +183,7 @@ class Verdict:
         """The gravest first. What follows a load that nothing could withstand does not count."""
         is_fair = is_judged & ~np.array([run.is_overpowered for run in self.runs])
         before = slice(self.load_step + 1)
-        is_finite = np.isfinite(self.states).all(axis=2)
+        is_finite = np.isfinite(self.states.sum(axis=2))
         if (diverged := (is_fair & ~is_finite[:, -1]) | (is_judged & ~is_finite[:, self.load_step])).any():
             yield _Complaint(f"the loop diverges in {diverged.sum()} of {is_judged.sum()} runs", int(diverged.argmax()))
             return

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 import numpy as np
 
 from symplant.base.arrays import Floats
-from symplant.base.packing import Packed
+from symplant.base.packing import packed
 from symplant.control.realtime.loop import TARGET_OUTCOME, sense
 from symplant.control.realtime.target import FOUND
 from symplant.control.tracking.assembly import Assembly
@@ -32,10 +32,10 @@ def nearest_rest(assembly: Assembly, goals: Floats, ranges: Floats, given: Mappi
     loop = loop._replace(
         goals=loop.goals._replace(are_bands=False, is_governed=False, reach=np.full(len(goals), np.inf))
     )
-    packed = Packed(loop)
-    sense(packed, assembly.operating_point[:count].copy())
+    running = packed(loop)
+    sense(running, assembly.operating_point[:count].copy())
     for _ in range(_PASSES):
-        sense(packed, np.full(count, np.nan))
+        sense(running, np.full(count, np.nan))
     residuals = loop.target.results[: len(loop.target.system) - len(assembly.scales)]
     is_steady = loop.flags[TARGET_OUTCOME] == FOUND and np.abs(residuals).max(initial=0.0) < _AT_REST
     return loop.target.point[: len(assembly.scales)] if is_steady else None
@@ -51,7 +51,7 @@ def overpowers(assembly: Assembly, scenario: Scenario, before: Mapping[str, floa
     loads = np.array([scenario.load.get(name, 0.0) for name in task.inputs])
     left = np.clip(ranges + loads[:, None], ranges[:, :1], ranges[:, 1:])
     goals = np.array(list((task.aims | dict(scenario.goal)).values()))
-    rest, usual = (nearest_rest(assembly, goals, *case) for case in ((left, scenario.given), (ranges, {})))
+    rest, usual = nearest_rest(assembly, goals, left, scenario.given), nearest_rest(assembly, goals, ranges, {})
     tolerances = np.array(list(task.tolerances.values()))
     if task.goals and rest is not None and usual is not None:
         lost = np.abs(rest[assembly.goals] - goals) - np.abs(usual[assembly.goals] - goals)
