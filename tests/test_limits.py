@@ -148,7 +148,9 @@ BEYOND = {
     "`SymbolicRegressor`: size of a value": lambda size: SymbolicRegressor().fit(np.eye(5), size * np.ones(5)),
     "a model: states and past values, in `jacobians` and `linearize`": lambda size: lagged(size).linearize([0], [0]),
     "a model: `horizon` and `warmup`": lambda size: SLIDER.evaluate(LOG, horizon=size),
-    "a tracking task: states and past values of its model": lambda size: design_controller(lagged(size), task(), "lqr"),
+    "a tracking task: states and past values of its model": lambda size: design_controller(
+        lagged(size), tracking().to_dict(), "lqr"
+    ),
     "a controller: numbers that a plan of `mpc` works on": large_plan,
     "a controller: axes of a grid": lambda size: design_controller(lagged(size), task(settling=0), "fuzzy"),
     "a controller: GB of memory for a grid": grid_of_gigabytes,
