@@ -10,10 +10,10 @@ import pytest
 
 import symplant
 from symplant import Learner, Model, SymbolicRegressor, SymplantError, design_controller
-from symplant.control.policy import Policy
-from symplant.control.probing import prepare
-from symplant.control.task import Task
 from symplant.control.tracking.task import tracking_task
+from symplant.control.value.policy import Policy
+from symplant.control.value.probing import prepare
+from symplant.control.value.task import Task
 from symplant.expr import parse
 
 PAGE = Path(__file__).parent.parent / "docs" / "limits.md"
@@ -116,6 +116,9 @@ EXACT = {
     "a task: `settling`": lambda size: Task.of(task(settling=size)),
     "a tracking task: inputs": lambda size: tracking(Model.from_equations({"x": "x"}, inputs=names("u", size))),
     "a tracking task: `horizon`": lambda size: tracking(horizon=size),
+    "a tracking task: `delay`": lambda size: tracking(delay=size),
+    "a tracking task: `levels` of an input": lambda size: tracking(inputs={"u": {"range": [0, 1], "levels": size}}),
+    "a tracking task: `scenarios`": lambda size: tracking(scenarios=[{}] * size),
     "a tracking task: `iterations`": lambda size: tracking(iterations=size),
     "a tracking task: size of a goal, a tolerance, a weight or a rate": lambda size: tracking(goal=size),
 }
@@ -145,7 +148,9 @@ BEYOND = {
     "`SymbolicRegressor`: size of a value": lambda size: SymbolicRegressor().fit(np.eye(5), size * np.ones(5)),
     "a model: states and past values, in `jacobians` and `linearize`": lambda size: lagged(size).linearize([0], [0]),
     "a model: `horizon` and `warmup`": lambda size: SLIDER.evaluate(LOG, horizon=size),
-    "a tracking task: states and past values of its model": lambda size: design_controller(lagged(size), task(), "lqr"),
+    "a tracking task: states and past values of its model": lambda size: design_controller(
+        lagged(size), tracking().to_dict(), "lqr"
+    ),
     "a controller: numbers that a plan of `mpc` works on": large_plan,
     "a controller: axes of a grid": lambda size: design_controller(lagged(size), task(settling=0), "fuzzy"),
     "a controller: GB of memory for a grid": grid_of_gigabytes,

@@ -1,6 +1,7 @@
 """What MPC, LQR and PID all promise."""
 
 import json
+import warnings
 from dataclasses import replace
 
 import numpy as np
@@ -26,7 +27,10 @@ def with_gain(gain):
 @every_method
 @pytest.mark.parametrize(("gain", "load"), [(0.9, -15.0), (1.35, 0.0), (0.6, 5.0)])
 def test_a_wrong_gain_and_a_steady_load_leave_no_offset(method, gain, load):
-    states, inputs = closed_loop(designed("heater", method).controller(), with_gain(gain), COLD, 500, load=load)
+    with warnings.catch_warnings():
+        # On the controller's model, a heater that is far stronger than that seems about to pass its limit.
+        warnings.filterwarnings("ignore" if gain > 1 else "error", "a state is beyond")
+        states, inputs = closed_loop(designed("heater", method).controller(), with_gain(gain), COLD, 500, load=load)
     assert states[-50:, 0] == pytest.approx(50, abs=0.01)
     assert inputs[-1] == pytest.approx(36 / gain - load, abs=0.05)
     assert 0 <= inputs.min() < inputs.max() <= 100 and np.abs(np.diff(inputs[:, 0], prepend=0)).max() <= 10 + 1e-9
@@ -88,9 +92,9 @@ def test_until_the_first_reading_the_inputs_are_the_mildest(method):
 
 @every_method
 def test_one_wild_reading_hardly_moves_the_inputs(method):
-    _, inputs = closed_loop(
-        designed("heater", method).controller(), HEATER, [50, 56, 40, 40], 60, lambda step, T: T + 300 * (step == 40)
-    )
+    control = designed("heater", method).controller()
+    with pytest.warns(SymplantWarning, match="cannot have produced"):
+        _, inputs = closed_loop(control, HEATER, [50, 56, 40, 40], 60, lambda step, T: T + 300 * (step == 40))
     assert inputs == pytest.approx(40, abs=0.2)
 
 
@@ -99,7 +103,7 @@ def test_outside_the_models_domain_the_inputs_stay_within_their_limits_and_it_re
     model = Model.from_equations("next(x) = x - 0.2*log(x) + 0.1*u", inputs="u", dt=1)
     task = {"states": {"x": {"goal": 2, "tolerance": 0.02}}, "inputs": {"u": {"range": [-2, 4], "rate": 0.5}}}
     control = design_controller(model, task, method).controller()
-    with pytest.warns(SymplantWarning, match="no longer finite|no finite answer"):
+    with pytest.warns(SymplantWarning, match="no longer finite|no finite answer|cannot have produced"):
         states, inputs = closed_loop(control, model, [2], 150, lambda step, x: x - 9 * (5 <= step < 12))
     assert np.abs(np.diff(inputs, axis=0)).max() <= 0.5 + 1e-9 and -2 <= inputs.min() <= inputs.max() <= 4
     assert states[-1] == pytest.approx(2, abs=1e-3) and not control.status
@@ -247,13 +251,19 @@ def test_a_goal_beyond_the_inputs_reach_is_reported():
         ({"horizn": 9}, "did you mean 'horizon'"),
         ({"terminal": "lq"}, "did you mean 'lqr'"),
         ({"terminal": "value"}, "states.T needs a range"),
-        ({"states": {"T": {"limits": [0, 80]}}}, "needs a goal for at least one state"),
+        ({"states": {"T": {"noise": 0.1}}}, "needs a goal for at least one state"),
         ({"states": {"t": {"goal": 50}}}, "states.t of the task is not in the model"),
         ({"states": {"T": {"goal": 90, "limits": [0, 80]}}}, "outside its limits"),
         ({"states": {"T": {"goal": 50, "limits": [80]}}}, r"must be \[low, high\]"),
         ({"states": {"T": {"goal": 50, "weight": -1}}}, "weight must be above 0"),
         ({"states": {"T": {"goal": 50, "weight": 0}}}, "every goal has the weight 0"),
         ({"states": {"T": {"goal": 50}, "H": {"weight": 1}}}, "has a weight but no goal"),
+        ({"delay": -1}, "delay must be a whole number"),
+        ({"scenarios": [{"load": {"T": 1}}]}, "the load of scenario 1 has an unknown key 'T'"),
+        ({"inputs": {"power": {"range": [0, 100], "measured": True}}}, "nothing to control with"),
+        ({"inputs": {"power": {"range": [0, 100], "measured": True, "rate": 1}}}, "cannot have 'rate'"),
+        ({"inputs": {"power": {"range": [0, 100], "dwell": 4}}}, "no levels to dwell on"),
+        ({"inputs": {"power": {"range": [0, 100], "levels": 2, "rate": 1}}}, "cannot have a rate"),
         ({"inputs": {"power": {"rate": 1}}}, "inputs.power needs range"),
         ({"inputs": {"power": {"range": [0, 100], "rate": 0}}}, "rate must be above 0"),
         ({"inputs": {"power": {"range": [0, 100], "weight": 0, "move_weight": 0}}}, "needs a weight or a move_weight"),

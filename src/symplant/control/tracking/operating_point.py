@@ -8,13 +8,14 @@ import numpy as np
 from symplant.base.arrays import Floats
 from symplant.base.errors import SymplantError
 from symplant.control.tracking.dynamics import Dynamics
+from symplant.control.tracking.linear import probe
 from symplant.control.tracking.task import TrackingTask
 from symplant.estimation.gauss_newton import Bounds
 from symplant.expr import Expr, variable
 from symplant.expr.program import Program
 from symplant.model.steady_state import AT_REST, RestConditions
 
-_RANDOM_GUESSES = 6
+_RANDOM_GUESSES, _SETTLED_GUESSES, _SETTLING_STEPS = 6, 2, 500
 _RUNAWAY = 1e5  # times the size of its guess
 
 
@@ -27,10 +28,10 @@ class OperatingPoint(NamedTuple):
 def operating_point(dynamics: Dynamics, task: TrackingTask, usual: Mapping[str, float]) -> OperatingPoint:
     """A free state need not rest if nothing that has a goal depends on it, or if it cannot rest with the others."""
     equations = dynamics.rest_equations()
-    needed = {*task.goals, *dynamics.system.quaternion}
+    needed = {*task.aims, *dynamics.system.quaternion}
     for _ in equations:
         needed |= {leaf.name for name in needed & equations.keys() for leaf in equations[name].variables()}
-    free = [name for name in dynamics.system.dynamic if name not in task.goals]
+    free = [name for name in dynamics.system.dynamic if name not in task.aims]
     integrals = [name for name in _integrals(dynamics) if name in free]
     held = tuple(name for name in free if name not in needed)
     first = _search(dynamics, task, usual, held)
@@ -55,7 +56,7 @@ def _search(
     names, sides = dynamics.unknowns, list(dynamics.rest_equations(held).values())
     program = Program.compile(sides, list(map(variable, names)))
     used = {leaf.name for leaf in Expr("", tuple(sides)).variables()}
-    is_free = np.array([name in used and name not in task.goals and name not in held for name in names])
+    is_free = np.array([name in used and name not in (*task.aims, *held, *task.measured) for name in names])
     low, high = np.array([task.inputs[name].range if name in task.inputs else (-np.inf, np.inf) for name in names]).T
     is_integral = np.array([name in _integrals(dynamics) for name in names])
     found = []
@@ -79,10 +80,23 @@ def _search(
 def _guesses(dynamics: Dynamics, task: TrackingTask, usual: Mapping[str, float]) -> Iterator[Floats]:
     """The states as they usually were with the inputs in the middle of their ranges, and then others."""
     names, random = dynamics.unknowns, np.random.default_rng(0)
-    known = {**dict(zip(dynamics.system.quaternion, (1.0, 0.0, 0.0, 0.0), strict=False)), **task.goals}
-    size = max(map(abs, task.goals.values())) or 1.0
+    known = {**dict(zip(dynamics.system.quaternion, (1.0, 0.0, 0.0, 0.0), strict=False)), **task.aims}
+    size = max(map(abs, task.aims.values())) or 1.0
     for trial in range(2 + _RANDOM_GUESSES):
         guess = {name: usual.get(name, 0.0) + size * (trial if trial < 2 else random.normal()) for name in names}
         for name, limits in task.inputs.items():
-            guess[name] = limits.range[0] + limits.width * (0.5 if trial == 0 else random.random())
+            guess[name] = limits.range[0] + limits.width * (0.5 if trial == 0 or limits.measured else random.random())
         yield np.array([known.get(name, guess[name]) for name in names])
+        if trial == 0:
+            # Far from every rest the slopes may lead nowhere, as in an empty tank. A stable plant finds one by itself.
+            for signals in _settled(dynamics, task, np.array([guess[name] for name in names])):
+                yield np.array([known.get(name, value) for name, value in zip(names, signals, strict=True)])
+
+
+def _settled(dynamics: Dynamics, task: TrackingTask, start: Floats) -> Floats:
+    """Where the plant gets to under some steady inputs, and those inputs. The ones nearest to the goals come first."""
+    ranges, count = np.array(task.design_ranges), len(dynamics.system.signals)
+    inputs = ranges[:, 0] + np.outer(np.linspace(0.1, 0.9, _RANDOM_GUESSES), np.ptp(ranges, axis=1))
+    ends = probe(dynamics, dynamics.stage_at_rest(start), np.tile(inputs, (_SETTLING_STEPS, 1, 1)))[-1, :, :count]
+    errors = ends[:, list(map(dynamics.unknowns.index, task.aims))] - list(task.aims.values())
+    return np.hstack([ends, inputs])[np.argsort(np.linalg.norm(errors, axis=1))[:_SETTLED_GUESSES]]
