@@ -126,8 +126,9 @@ def policy_documents():
 
 @functools.cache
 def tracker_documents():
-    pairs = zip(MODELS, ("mpc", "lqr", "pid"), strict=True)
-    return [json.loads(_saved(symplant.design_controller(model, TRACKING_TASK, method))) for model, method in pairs]
+    unweighted = TRACKING_TASK | {"inputs": {"u": {"range": [-1.0, 1.0], "rate": 5.0}}}
+    cases = zip(MODELS, (TRACKING_TASK, TRACKING_TASK, unweighted), ("mpc", "lqr", "pid"), strict=True)
+    return [json.loads(_saved(symplant.design_controller(*case))) for case in cases]
 
 
 @functools.cache

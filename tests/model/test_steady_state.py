@@ -5,6 +5,7 @@ import pytest
 from tracked import TWO_TANKS, designed
 
 from symplant import Model, operating_point
+from symplant.base.packing import packed
 from symplant.control.realtime.loop import sense
 from symplant.statespace.rest import hidden_at_rest, rest_map
 
@@ -31,7 +32,8 @@ def test_hidden_states_rest_where_the_operating_point_has_them(lines, hidden, ap
 @pytest.mark.parametrize("goals", [(4.0, 3.0), (6.0, 2.5)])
 def test_the_target_of_a_controller_is_the_operating_point_at_its_goals(goals):
     loop = designed("tanks", "lqr").assembly.new_loop(1)
-    loop = loop._replace(goals=loop.goals._replace(defaults=np.array(goals), reach=np.full(2, np.inf)))
-    sense(loop, np.array(goals))
+    schedule = loop.goals.schedule._replace(defaults=np.array(goals))
+    loop = loop._replace(goals=loop.goals._replace(schedule=schedule, is_governed=False, reach=np.full(2, np.inf)))
+    sense(packed(loop), np.array(goals))
     values = operating_point(TWO_TANKS, dict(zip("ab", goals, strict=True))).values
     assert loop.target.point[:4] == pytest.approx([values[name] for name in "abpq"], rel=1e-4)
