@@ -213,14 +213,13 @@ class Pipeline:
             if not (final and judge.level(final.tracking.system, with_start_noise(final.tracking)) < before + _WORSE):
                 slow = replace(problem.likelihood, memory=judge.memory)
                 final = in_simulation(problem, plain, slow, self.brief.settings.jobs, keeps_constants=True) or final
+        if final is not None:
+            return final
         # The search's integrator has run these constants, even if the finer one gives up.
-        if final is None and (
-            found := (rough := replace(problem, may_be_stiff=False)).as_it_is(plain, rough.likelihood)
-        ):
-            final = as_fitted(rough, found, rough.likelihood)
-        if final is None:
+        rough = replace(problem, may_be_stiff=False)
+        if (found := rough.as_it_is(plain, rough.likelihood)) is None:
             raise self._failure()
-        return final
+        return as_fitted(rough, found, rough.likelihood)
 
     def _final(self, problem: Problem, plain: Candidate, fit: Fit, like: Criterion) -> Final | None:
         jobs = self.brief.settings.jobs

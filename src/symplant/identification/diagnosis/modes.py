@@ -29,15 +29,20 @@ def poles_along(source: Filter) -> Any:
     return np.take_along_axis(poles, np.argsort(np.abs(poles), axis=1), axis=1)
 
 
+def _growth_rates(source: Filter) -> Floats:
+    """Of a small difference, for each row, at points along the log. It is zero where all modes decay."""
+    return np.asarray(np.max(poles_along(source).real, axis=1, initial=0.0))
+
+
 def predictable_rows(source: Filter) -> float:
     """How long the system takes to amplify a small difference, from the eigenvalues of its steps along the log."""
-    growth = float(np.mean(np.max(poles_along(source).real, axis=1, initial=0.0)))
+    growth = float(np.mean(_growth_rates(source)))
     return math.log(_AMPLIFICATION) / growth if growth > 0 else math.inf
 
 
 def mostly_grows(source: Filter) -> bool:
     """Whether a small difference grows in most of the log's steps."""
-    return bool(np.median(np.max(poles_along(source).real, axis=1, initial=0.0)) > 0)
+    return bool(np.median(_growth_rates(source)) > 0)
 
 
 def amplifies(source: Filter) -> bool:

@@ -49,12 +49,14 @@ class _Chain(NamedTuple):
 
 def cascades(first: Candidate, data: Data, delays: Mapping[str, int]) -> Iterator[Candidate]:
     """With as many stores as a linear fit shows, and with more, since curves hide the quickest from such a fit."""
+    if len(data.states) > _MOST_STORES:
+        return
     courses = dict(zip(map(variable, data.states), filled(data).T, strict=True))
     for tap in (variable(name, -delay) for name in delays for delay in (0, delays[name])):
         rows = np.maximum(np.arange(len(data)) + tap.shift, data.row_extents[0])
         courses[tap] = data.filled_column(variable(tap.name))[rows]
     courses = {leaf: course - first.origins[leaf.name] for leaf, course in courses.items() if course.std() > 0}
-    if len(data.states) > _MOST_STORES or len(options := _options(data, courses)) < len(data.states):
+    if len(options := _options(data, courses)) < len(data.states):
         return
     best = {name: _best_of(chains) for name, chains in options.items()}
     longer = {
